@@ -1,0 +1,1 @@
+"""The few MPI collectives that the loop needs."""

@@ -1,0 +1,1 @@
+"""Sweep files, includes, case lists and --set, validated into core types."""

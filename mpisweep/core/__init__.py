@@ -1,0 +1,1 @@
+"""The rules of a sweep, free of clocks, files, processes and MPI."""

@@ -1,0 +1,1 @@
+"""One node's processes, logs, ports, devices and cores."""
