@@ -11,6 +11,8 @@ from mpisweep.core.diagnosis.cause import Cause
 MAX_FINDINGS = 48
 # One more step can be under way in other processes when one dies. A second shows that training went on.
 STEPS_TO_OUTLIVE = 2
+# Ordinary lines after which an error that may have been caught is forgotten.
+LINES_TO_OUTLIVE = 12
 
 
 class Writer(NamedTuple):
@@ -27,6 +29,7 @@ class Writer(NamedTuple):
 class Kind(Enum):
     RAISED = auto()  # an exception or a native abort, with no sign that anything caught it
     LOGGED = auto()  # an error that the program reported itself, or one in a side thread
+    HANDLED = auto()  # one printed along with word of a retry; it counts only if nothing follows
     HINT = auto()  # a library's, driver's or scheduler's remark, which may explain a later death
 
 
@@ -81,27 +84,33 @@ class Findings:
         kept = []
         for finding in self.items:
             if finding.steps < STEPS_TO_OUTLIVE:
-                if writer.identified and finding.writer == writer:
-                    continue
                 finding.steps += 1
-                may_be_own = not writer.identified and finding.writer.source is None
-                finding.outlived |= may_be_own or finding.steps >= STEPS_TO_OUTLIVE
-            if finding.uncaught or not finding.outlived:
+                own = finding.writer == writer or (not writer.identified and finding.writer.source is None)
+                # torchrun's --tee copies stdout and stderr separately, so a step may be older than it looks.
+                delayed = finding.uncaught and finding.local is not None and writer.identified
+                finding.outlived |= (own and not delayed) or finding.steps >= STEPS_TO_OUTLIVE
+            if finding.uncaught or finding.native or not finding.outlived:
                 kept.append(finding)
         self.items = kept
 
     def spoke(self, writer: Writer) -> None:
+        """The writer printed a line of ordinary output."""
         for finding in self.items:
             if finding.writer == writer and finding.steps < STEPS_TO_OUTLIVE:
                 finding.output += 1
+                certain = finding.uncaught or finding.native or finding.kind is Kind.HINT
+                if finding.output > LINES_TO_OUTLIVE and not certain:
+                    self.drop(finding)
 
-    def recovered(self, writer: Writer) -> None:
-        """The writer says that it goes on, so its latest errors were caught."""
-        self.items = [
-            finding
-            for finding in self.items
-            if finding.hooked or finding.outlived or finding.kind is Kind.HINT or finding.writer != writer
-        ]
+    def recovered(self, writer: Writer, hooked: bool) -> None:
+        """The writer says that it goes on, so its latest errors were caught.
+
+        A line that is `hooked` shows that the program writes that prefix itself, so it proves nothing.
+        """
+        for finding in self.items:
+            caught = finding.kind is not Kind.HINT and not finding.native and (hooked or not finding.hooked)
+            if caught and finding.writer == writer:
+                self.drop(finding)
 
 
 def _worth(finding: Finding) -> tuple[bool, bool, tuple[int, int], int]:

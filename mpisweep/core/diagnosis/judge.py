@@ -10,16 +10,17 @@ from typing import NamedTuple
 from mpisweep.core.diagnosis import remarks
 from mpisweep.core.diagnosis.cause import Cause, Tier, Weight, one_line
 from mpisweep.core.diagnosis.findings import Finding, Kind
-from mpisweep.core.diagnosis.launchers import SIGABRT, SIGKILL, SIGNALS, Death, Reports, normal_code
+from mpisweep.core.diagnosis.launchers import SIGABRT, SIGKILL, SIGNALS, SIGTERM, Death, Reports, normal_code
 from mpisweep.core.status import Status
 
 # Ordinary lines that a process may print between an error and the exit that it causes.
-_FAREWELL = {Kind.RAISED: 12, Kind.LOGGED: 3}
+_FAREWELL = {Kind.RAISED: 40, Kind.LOGGED: 3, Kind.HANDLED: 0}
 _WRAPPER_FAREWELL = 2
 _STOP_SIGNALS = frozenset({1, 2, 10, 12, 15, 24})
 _FAULT_SIGNALS = frozenset({4, 7, 8, 11})
 _SHELL_CODES = {126: "not executable", 127: "command not found"}
 _COMPLAINT = re.compile(r"(?i)error|fatal|fail|invalid|bad |cannot|can't|not found|missing|unknown|out of")
+_OBITUARY = re.compile(r"(?i)fail|exit|abort|crash|status|code|memory|\boom\b|exception|error occurred")
 
 
 class LastWords(NamedTuple):
@@ -49,20 +50,22 @@ class Evidence:
                 return None
             exit_code = 1
         death = Death(normal_code(exit_code), source)
-        reported = self.reports.death
-        if reported is not None and source is None and (death.code > 0 or reported.code < 0):
-            death = reported
-        return self._explain(death, oom_killed)
+        deaths = [death]
+        if source is None:
+            passed_on = death.code > 0 or death.code in (-SIGKILL, -SIGTERM)
+            deaths = [dead for dead in self.reports.first_deaths if passed_on or dead.code == death.code]
+        return _best(self._explain(dead, oom_killed) for dead in deaths or [death])
 
     def _when_ended(self, oom_killed: bool | None) -> Cause | None:
         """The cause where the runner ended the processes, whose own signals explain nothing."""
-        death = self.reports.death
-        if death is not None and death.code != -SIGKILL and -death.code not in _STOP_SIGNALS:
-            return self._explain(death, oom_killed)
+        for death in self.reports.first_deaths:
+            if -death.code not in _STOP_SIGNALS | {SIGKILL} and not death.in_shell:
+                return self._explain(death, oom_killed)
         errors = [
             found
             for found in self._live()
-            if found.cause.rule != "terminated"
+            if found.kind is not Kind.HANDLED
+            and found.cause.rule != "terminated"
             and (found.cause.rule != "helper-killed" or oom_killed)
             and (found.kind is Kind.HINT or not found.output or found.hooked)
         ]
@@ -73,8 +76,8 @@ class Evidence:
         return cause if cause is None or cause.tier == Tier.HARDWARE else _doubted(cause)
 
     def _explain(self, death: Death, oom_killed: bool | None) -> Cause:
-        errors = [found for found in self._live() if _could_be_last(found, death)]
-        cause = self._strongest(errors, death) or self._overtaken(death)
+        errors = [found for found in self.findings if self._could_be_last(found, death)]
+        cause = self._strongest(errors, death)
         if cause is None or cause.weight < Weight.SPECIFIC:
             bare = self._bare(death)
             if cause is None or not any(_accounts_for(found, death) for found in errors):
@@ -90,41 +93,53 @@ class Evidence:
     def _strongest(self, errors: Sequence[Finding], death: Death | None) -> Cause | None:
         """The strongest error; among equals, that of the process which died first, else the earliest."""
         errors = [found for found in errors if not any(_supersedes(later, found) for later in errors)]
+        errors = [found for found in errors if not _is_bare_abort(found)] or errors
+        if any(not found.outlived and found.cause.weight is Weight.SPECIFIC for found in errors):
+            errors = [found for found in errors if not found.outlived]
         if any(found.kind is Kind.RAISED and found.cause.weight is Weight.SPECIFIC for found in errors):
             errors = [found for found in errors if found.kind is Kind.RAISED]
         if death is not None:
             errors = sorted(errors, key=lambda found: not _may_be(found, death))
         return _best(found.cause for found in errors)
 
-    def _overtaken(self, death: Death) -> Cause | None:
-        """An uncaught exception after which other processes made steps before they noticed."""
-        if death.code != 1:
-            return None
-        for found in reversed(self.findings):
-            if not (found.outlived and found.uncaught and _may_be(found, death)):
-                continue
-            later = {source: words for source, words in self.words.items() if words.clock >= found.order}
-            spoke = found.writer.source is not None and found.writer.source in later
-            if spoke or not all(words.step for words in later.values()):
-                continue
-            if found.writer.identified or (found.steps == 1 and self.reports.deaths):
-                return found.cause
-        return None
+    def _could_be_last(self, found: Finding, death: Death) -> bool:
+        """Whether the error can be what a process died of, given what followed it."""
+        if found.kind is Kind.HINT:
+            return False
+        if found.outlived:
+            return self._only_overtaken(found, death)
+        if found.hooked or found.native:
+            return True
+        if death.code < 0 and -death.code not in _STOP_SIGNALS:
+            credible = found.kind is Kind.RAISED or (found.kind is Kind.LOGGED and death.code == -SIGABRT)
+            return credible and not found.output
+        if found.cause.status is not Status.OOM:
+            return found.uncaught or found.output <= _FAREWELL[found.kind]
+        words = self._last_words(death) if found.output else ""
+        changed_subject = _COMPLAINT.search(words) and not _OBITUARY.search(words)
+        return found.output <= _FAREWELL[found.kind] and not changed_subject
+
+    def _only_overtaken(self, found: Finding, death: Death) -> bool:
+        """Whether the steps after an uncaught error came from processes that hadn't noticed it yet."""
+        if (death.code < 0) != found.native or -death.code in _STOP_SIGNALS | {SIGKILL}:
+            return False
+        later = {source: words for source, words in self.words.items() if words.clock >= found.order}
+        if found.writer.source is not None and found.writer.source in later:
+            return False
+        if not _may_be(found, death) or not all(words.step for words in later.values()):
+            return False
+        return found.native or found.writer.identified or (found.steps == 1 and bool(self.reports.deaths))
 
     def _bare(self, death: Death) -> Cause:
         """What the exit status and the last words say alone."""
         signal = -death.code
         name = SIGNALS.get(signal, f"signal {signal}")
-        stopped = self.reports.stopped or any(found.cause.rule == "terminated" for found in self._live())
-        if signal in _STOP_SIGNALS or (stopped and signal in (SIGKILL, -1) and self.reports.death is None):
-            text = f"ended from outside by {name}" if signal > 0 else "ended from outside"
-            return Cause.of(Status.INFRA, Tier.TERMINATED, text, "terminated")
+        if signal in _STOP_SIGNALS:
+            return Cause.of(Status.INFRA, Tier.TERMINATED, f"ended from outside by {name}", "terminated")
+        if self.reports.stopped and death.code in (-SIGKILL, 1):
+            return Cause.of(Status.INFRA, Tier.TERMINATED, "ended from outside", "terminated")
         if signal == SIGKILL:
-            return (
-                Cause.of(Status.INFRA, Tier.TERMINATED, "ended from outside", "terminated")
-                if (self.reports.stopped)
-                else _killed()
-            )
+            return _killed()
         words = self._last_words(death)
         if signal < 0 or signal == SIGABRT:
             known = remarks.stated(words)
@@ -145,7 +160,7 @@ class Evidence:
         if death.local is not None and death.local in self.words:
             candidates = [self.words[death.local]]
         else:
-            candidates = list(reversed(self.words.values()))
+            candidates = list(self.words.values())[::-1]
         texts = [words.text for words in candidates if not words.step]
         return max(texts, key=lambda text: bool(_COMPLAINT.search(text)), default="")
 
@@ -157,10 +172,9 @@ class Evidence:
         if cause.weight is Weight.SPECIFIC:
             overrules = hint.tier in (Tier.KERNEL, Tier.HARDWARE) or hint.rule == "memory-limit"
             return hint if overrules and hint.strength > cause.strength else cause
-        says_nothing = cause.rule in ("exit-status", "collective-error") or (
-            cause.rule == "crash" and cause.tier < Tier.SEGFAULT
-        )
-        if hint.strength > cause.strength or (says_nothing and hint.tier == Tier.NETWORK):
+        silent = cause.rule in ("exit-status", "crash") and not _COMPLAINT.search(cause.text)
+        says_less = cause.rule == "collective-error" or (silent and cause.tier < Tier.SEGFAULT)
+        if hint.strength > cause.strength or (says_less and hint.tier > Tier.TERMINATED):
             return hint
         return cause
 
@@ -193,23 +207,17 @@ def _doubted(cause: Cause) -> Cause:
     return cause if cause.weight < Weight.SPECIFIC else replace(cause, weight=Weight.CRASH, tier=Tier.VAGUE)
 
 
-def _could_be_last(found: Finding, death: Death) -> bool:
-    """Whether the error can be what a process died of, given what followed it."""
-    if found.kind is Kind.HINT:
-        return False
-    if found.hooked:
-        return True
-    if death.code < 0 and -death.code not in _STOP_SIGNALS:
-        if found.kind is Kind.LOGGED:
-            return death.code == -SIGABRT and not found.output
-        return not found.output or found.native
-    mixed = found.uncaught and not found.writer.identified
-    return found.output <= _FAREWELL[found.kind] or (mixed and found.cause.status is not Status.OOM)
+def _is_bare_abort(found: Finding) -> bool:
+    return found.cause.rule == "crash" and found.cause.tier == Tier.VAGUE
 
 
 def _supersedes(later: Finding, earlier: Finding) -> bool:
     """Whether a process lived on after `earlier` to meet an unrelated error."""
-    if later.order <= earlier.order or later.writer != earlier.writer or earlier.hooked:
+    if later.order <= earlier.order or later.writer != earlier.writer:
+        return False
+    if earlier.kind is Kind.HANDLED or earlier.outlived:
+        return True
+    if earlier.hooked and not earlier.output:
         return False
     if later.kind is not Kind.RAISED or later.native or later.cause.weight < Weight.SPECIFIC:
         return False

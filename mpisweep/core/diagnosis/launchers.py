@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mpisweep.core.diagnosis.lines import Line
 
-SIGINT, SIGABRT, SIGKILL, SIGTERM = 2, 6, 9, 15
+SIGABRT, SIGKILL, SIGTERM = 6, 9, 15
 # Linux's numbers, since the log may be judged on another system than wrote it.
 SIGNALS = {
     1: "SIGHUP",
@@ -35,7 +35,6 @@ _SIGNAL_WORDS = {
     "Floating point exception": 8,
     "Killed": 9,
     "Segmentation fault": 11,
-    "Terminated": 15,
 }
 _WORDS = "|".join(_SIGNAL_WORDS)
 _CODE, _SIGNAL = r"(?P<code>-?\d{1,3})\b", r"(?P<signal>\d{1,2})\b"
@@ -53,9 +52,10 @@ _DEATHS = tuple(
         rf"rank \d+ (?:died from signal {_SIGNAL}|exited with code {_CODE})",  # PALS
         rf"noticed that process rank \d+ .{{0,120}}exited on signal {_SIGNAL}",  # Open MPI
         rf"APPLICATION TERMINATED WITH THE EXIT STRING: .{{0,40}}\(signal {_SIGNAL}",  # MPICH
-        rf"^(?:\S+ (?:line )?\d+: +\d+ )?(?P<word>{_WORDS})(?: \(core dumped\))?(?:$|  )",  # shells
-        rf"^\S+ line \d+: +\d+ (?P<word>{_WORDS})",
     )
+)
+_SHELL_DEATH = re.compile(
+    rf"(?:\S+ (?:line )?\d+: +\d+ |(?=[A-Za-z ]{{6,24}}(?:$|\(core)))(?P<word>{_WORDS})(?: \(core|$|  )"
 )
 _STOPPED = re.compile(r"Received (?:\d+|Signals\.\w+) death signal|Job step aborted|forcing job termination")
 _RESTART = re.compile(r"will restart worker group|Restarting worker group")
@@ -65,7 +65,7 @@ _MEMORY_PRESSURE = re.compile(
 )
 _CHATTER = re.compile(
     r"torch[/.]distributed[/.](?:elastic|run|launch)\S*[\]:](?<!Error:)(?<!Exception:)|\[launch\.py:\d+"
-    r"|^pdsh@|^srun: (?:Terminating|launch/)|^\[(?:mpiexec|proxy)[@:]"
+    r"|^pdsh@|^srun: (?:Terminating|launch/|error: \S+ tasks? [\d,-]+: Terminated)|^\[(?:mpiexec|proxy)[@:]"
 )
 _SUMMARY_FIELD = re.compile(r" {2}(?:time|host|rank|exitcode|error_file|traceback) *: ")
 _SUMMARY_FRAME = re.compile(r"={5}|-{5}|\S+ FAILED$|Failures:|\[\d+\]:|$| ")
@@ -78,6 +78,7 @@ class Death:
     code: int  # negative for a signal
     local: int | None = None
     rank: int | None = None
+    in_shell: bool = False  # perhaps only one of a script's helpers
 
 
 def normal_code(code: int) -> int:
@@ -113,12 +114,15 @@ class Reports:
         return not (self.deaths or self.final or remarks)
 
     @property
-    def death(self) -> Death | None:
-        """The first death that another is unlikely to have provoked."""
-        order = {-SIGTERM: 2, -SIGKILL: 1}
-        if self.deaths and self.deaths[0].code == -SIGKILL:
-            return self.deaths[0]
-        return min(self.deaths, key=lambda death: order.get(death.code, 0), default=None)
+    def first_deaths(self) -> list[Death]:
+        """The first failure of each torchrun, or else the first that isn't a launcher's SIGTERM."""
+        workers = [death for death in self.deaths if death.local is not None]
+        return workers or sorted(self.deaths, key=lambda death: death.code == -SIGTERM)[:1]
+
+    def spoke(self) -> None:
+        """Notes a line of ordinary output."""
+        self.output += self.final
+        self.deaths = [death for death in self.deaths if not death.in_shell]
 
     def read(self, line: Line, clock: int) -> bool:
         """Takes a marked line, and tells whether it was a launcher's."""
@@ -126,6 +130,9 @@ class Reports:
         if "ChildFailedError" in text and not text.startswith(" "):
             self.final, self.output, self.in_summary, self._in_root_cause = True, 0, True, False
             return False  # it also closes the launcher's traceback
+        if " CANCELLED AT " in text:
+            self.stopped = self.stopped or not self.deaths
+            return False  # its reason has a signature
         if found := _TORCHRUN_FAILED.search(text):
             self._worker_failed(line, found, clock)
         elif found := _FINAL.search(text):
@@ -179,6 +186,9 @@ class Reports:
         self._died(Death(code, int(found["local"])))
 
     def _read_death(self, text: str) -> bool:
+        if found := _SHELL_DEATH.match(text):
+            self._died(Death(-_SIGNAL_WORDS[found["word"]], in_shell=True))
+            return True
         for pattern in _DEATHS:
             if found := pattern.search(text):
                 fields = found.groupdict()

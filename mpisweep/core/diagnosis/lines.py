@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Container
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 # Only a line that holds one of these can begin a piece of evidence. Each costs one pass over all text.
 MARKS = (
     *("rror", "RROR", "xception", "Traceback", "WARN", "FATAL", ".cpp:", "Assertion", "erminat", "illed"),
-    *("ignal", "exit", " fault", "Abort", "Xid", "PBS:", "slurm", "group mem", "Root Cause"),
+    *("ignal", "exit", " fault", "Abort", "Xid", "PBS:", "slurm", "group mem", "Root Cause", "failed on "),
 )
 
 _HEAD, _TAIL = 1500, 500
@@ -32,12 +33,12 @@ EXCEPTION = re.compile(
     r"(?P<name>(?:[A-Za-z_][\w<>]*\.)*_?(?:[A-Z]\w*)?(?:Error|Exception|Interrupt))(?:\(\w+\))?(?::(?: |$)|$)"
 )
 _STEP = re.compile(
-    r"(?<![a-z])(?:step|iter|iteration|epoch|batch|it|update)s?['\"]?[ :=#\[]{1,12}\d"
-    r"|(?<![a-z])loss['\"]?[ :=]{1,4}-?\d|\d ?(?:it/s|s/it)\b"
+    r"(?<![a-z])(?:step|iter|iteration|epoch|it|update)s?['\"]?[ :=#\[]{1,12}\d"
+    r"|(?<![a-z])loss['\"]?[ :=]{1,4}-?\d|\d ?(?:it/s|s/it)\b|\bbatch \d+ ?/ ?\d"
 )
 _NOT_A_STEP = re.compile(
     r"error|exception|fail|out of memory|\boom\b|abort|fatal|cancel|kill|exceed|invalid|diverge|\bnan at\b"
-    r"|\b0(?:/\d+ \[|it \[)|micro.?batch \d|\.\.\.\.\."
+    r"|\b0(?:/\d+ \[|it \[)|\b(?:is nan|is inf|must|too|bad|cannot|missing)\b|\.\.\.\.\."
 )
 _ERROR_METRIC = re.compile(r"\w*(?:error|fail)\w*['\"]?[ :=]{1,3}[\d.]+(?: |,|$)")
 _WARNING = re.compile(
@@ -55,7 +56,7 @@ _GIVING_UP = re.compile(
 )
 # What libraries append to an error, and what a process says while it goes down.
 _TRAILER = re.compile(
-    r"\s|$|[=*-]{5}|(?:CUDA|HIP) kernel errors might|For debugging consider|Compile with `|Search for `"
+    r"\s|$|[=*|-]{5}|\| |(?:CUDA|HIP) kernel errors might|For debugging consider|Compile with `|Search for `"
     r"|Device-side assertions? |Exception raised from|frame #\d|Last error:|nccl[A-Z]\w+: |Set TORCH"
     r"|You can suppress|C\+\+ CapturedTraceback|#\d+ |(?:Current t|T)hread 0x|Extension modules:|wandb: "
     r"|Stack \(most|.{0,120}NCCL INFO|.{0,40}\d%\||Set the environment variable HYDRA"
@@ -113,6 +114,7 @@ def _is_host(word: str, rest: str, known: bool) -> bool:
     return known or bool(_HOST.fullmatch(word) or _AFTER_HOST.match(rest))
 
 
+@lru_cache(maxsize=64)
 def level(text: str) -> Level:
     """The level that a logger gave the line: the first one named near its start."""
     head = text[:200]

@@ -78,21 +78,25 @@ class ErrorReader:
     def _skip(self, text: str, start: int, end: int, source: int | None) -> None:
         """Passes over unmarked lines, looking only for the last that could be last words."""
         self._counted.discard(source)
-        while end > start:
-            begin = max(text.rfind("\n", start, end - 1) + 1, start)
-            line = lines.parse(text[begin : end - 1])
-            shape = self._shape(line)
-            if shape in (Shape.STEP, Shape.OUTPUT):
-                self._note_words(source, LastWords(line.text, shape is Shape.STEP, self._findings.clock))
-                return
-            end = begin
+        begin = max(text.rfind("\n", start, end - 1) + 1, start)
+        if not self._take_words(text[begin : end - 1], source) and begin > start:
+            for raw in dict.fromkeys(reversed(text[start : begin - 1].split("\n"))):
+                if self._take_words(raw, source):
+                    break
+
+    def _take_words(self, raw: str, source: int | None) -> bool:
+        line = lines.parse(raw)
+        shape = self._shape(line)
+        taken = shape in (Shape.STEP, Shape.OUTPUT)
+        if taken:
+            self._note_words(source, LastWords(line.text, shape is Shape.STEP, self._findings.clock))
+        return taken
 
     def _read_at(self, text: str, at: int, source: int | None, marked: bool) -> int:
         end = text.index("\n", at)
         raw = text[at:end]
-        line = lines.parse(raw)
-        if source is None and ": " in raw and (self._tracebacks or self._findings.items):
-            line = lines.parse(raw, self._labels())
+        labels = self._labels() if source is None and ": " in raw[:100] else ()
+        line = lines.parse(raw, labels)
         self._read(line, source, marked)
         return end + 1
 
@@ -132,13 +136,13 @@ class ErrorReader:
             return
         if lead is Lead.IGNORED or launchers.is_chatter(line.text):
             return
-        recovery = not line.text.startswith(" ") and lines.speaks_of_recovery(line.text)
+        recovery = shape is not Shape.TRAILER and lines.speaks_of_recovery(line.text)
         if recovery and not remarks.is_library_warning(line.text):
-            self._findings.recovered(writer)
+            self._findings.recovered(writer, line.hooked)
             self._reports.final = False
         if shape is Shape.OUTPUT:
             self._findings.spoke(writer)
-            self._reports.output += self._reports.final
+            self._reports.spoke()
 
     def _read_summary(self, line: Line, marked: bool) -> bool:
         quoted = self._reports.read_summary(line.text)

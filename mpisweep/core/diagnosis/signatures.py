@@ -94,7 +94,7 @@ gpu-lost infra hardware
     amdgpu.{0,60}(?:gpu reset|ring \S{1,20} timeout|uncorrectable)
 
 gpu-unavailable infra site
-    devices? (?:is/are|is|are) busy or unavailable
+    (?:is|are) busy or unavailable
     no (?:cuda|hip|xpu) (?:gpus|devices) are available
     no (?:cuda|rocm)-capable device is detected
     found no nvidia driver
@@ -137,6 +137,7 @@ cuda-oom oom memory
     \[cuda\]: out of memory
     cuda_error_out_of_memory
     cudaerrormemoryallocation
+    ^error out of memory at line \d
     failed to cuda (?:host )?[cm]?alloc
     cudamalloc\w{0,8}(?:\(\))? failed
 
@@ -158,6 +159,7 @@ xpu-resources oom library_memory
 
 library-oom oom library_memory
     \b(?:cu|hip|roc|miopen)[a-z]{0,12}_(?:status_|internal_error_){0,2}(?:device_|host_)?alloc(?:ation)?_failed
+    alloc(?:ation)? failed when calling `(?:cu|hip)
     miopenstatusallocfailed
     roc[a-z]{3,8}_status_memory_error
 
@@ -171,6 +173,7 @@ host-oom oom memory
     (?:malloc|realloc) of size \d{1,20} failed
     memory allocation of \d{1,20} bytes failed
     memory exhausted
+    failed to allocate .{0,40}(?:pinned|page-locked) (?:host )?memory
     killed due to the node running low on memory
 
 memory-limit oom memory
@@ -195,6 +198,14 @@ out-of-memory oom memory
 """)
 
 SITE = _table(r"""
+# Before file-system, since libfabric reports a lost peer as "Input/output error".
+libfabric infra network
+    net/ofi.{0,80}(?:completed with error|error: )
+    \bfi_\w{1,20}(?:\(\))? (?:failed|error)
+    \bofi \w{1,20} failed
+    mpidi_ofi_handle_cq_error
+    atl_ofi.{0,120}(?:error|fail)
+
 port-in-use infra site
     address already in use
     eaddrinuse
@@ -239,13 +250,6 @@ infiniband infra network
     ibv_wc_\w{1,20}_err
     transport retry count(?:er)? exceeded
     ibv_\w{1,20} failed
-
-libfabric infra network
-    net/ofi.{0,80}(?:completed with error|error: )
-    \bfi_\w{1,20}(?:\(\))? (?:failed|error)
-    \bofi \w{1,20} failed
-    mpidi_ofi_handle_cq_error
-    atl_ofi.{0,120}(?:error|fail)
 
 network infra network
     no route to host

@@ -35,6 +35,9 @@ class Lead(Enum):
     IGNORED = auto()
 
 
+_KINDS = {Lead.NONE: Kind.RAISED, Lead.LOGGED: Kind.LOGGED, Lead.HANDLED: Kind.HANDLED}
+
+
 class Link(Enum):
     CAUSED = auto()  # raise ... from
     DURING = auto()  # raised while the earlier one was being handled
@@ -42,8 +45,8 @@ class Link(Enum):
 
 
 _LINKS = {
-    "The above exception was the direct cause": Link.CAUSED,
-    "During handling of the above exception": Link.DURING,
+    "The above exception was the direct cause of the following exception:": Link.CAUSED,
+    "During handling of the above exception, another exception occurred:": Link.DURING,
 }
 
 
@@ -70,7 +73,8 @@ class Tracebacks:
         self._link: Link | None = None
         self._quoting = False  # the latest error's message can't be taken at its word
         self._continues = False  # the previous line announced more
-        self._foreign = 0
+        self._foreign = 0  # the writer's other lines since
+        self._steps = 0
 
     @property
     def idle(self) -> bool:
@@ -78,12 +82,14 @@ class Tracebacks:
 
     def survives_step(self) -> bool:
         """Notes a step from any process, and tells whether more of this traceback may still come."""
-        self._foreign += 1
-        return self._foreign <= _PATIENCE
+        self._steps += 1
+        return self._steps <= _PATIENCE
 
     def read(self, line: Line, marked: bool, lead: Lead) -> bool:
         """Takes the writer's next line, and tells whether it was part of an error."""
         text = line.text
+        if self._open and text.startswith("  File "):
+            self._foreign = self._steps = 0
         if not self.idle and (margin := _GROUP_MARGIN.match(text)):
             text = text[margin.end() :]
         if marked and (header := _HEADER.match(text) or _HEADER.search(text, max(len(text) - 34, 0))):
@@ -93,17 +99,16 @@ class Tracebacks:
                 return True
             self._begin(Lead.LOGGED if inline is lines.Level.ERROR else Lead.HANDLED, quoted=False)
             return True
-        if self._last is not None and (link := _LINKS.get(text[:40]) or _LINKS.get(text[:38])):
-            self._link, self._foreign = link, 0
+        if self._last is not None and text in _LINKS:
+            self._link, self._foreign = _LINKS[text], 0
             return True
         if self._open and text[:1] in ("", " ", "\t") and not lines.is_step(text):
-            self._foreign = 0 if text.startswith("  File ") else self._foreign
             self._uncaught |= _TOP_FRAME.match(text) is not None
             return True
         if name := self._exception_name(text, marked):
             self._raise(name, line._replace(text=text), lead)
             return True
-        if marked and _ABORT.match(text):
+        if (marked or not self.idle) and _ABORT.match(text):
             self._abort(line)
             return True
         return self._extend(line)
@@ -114,7 +119,7 @@ class Tracebacks:
         if self._link is None and not self._open:
             self._last, self._lead, self._uncaught = None, lead, False
         self._open = 1 if self._writer.source is not None else min(self._open + 1, 64)
-        self._foreign = 0
+        self._foreign = self._steps = 0
 
     def _exception_name(self, text: str, marked: bool) -> str | None:
         found = lines.EXCEPTION.match(text) if marked else None
@@ -129,30 +134,31 @@ class Tracebacks:
 
     def _raise(self, name: str, line: Line, lead: Lead) -> None:
         traced, link, last = self._open > 0, self._link, self._last
+        adjoins = not traced and not self._foreign and self._lead is not Lead.IGNORED
+        if last is not None and adjoins and self._quoting and self._writer.identified:
+            return
         self._open, self._link, self._foreign = max(self._open - 1, 0), None, 0
         self._quoting, self._continues = is_mistake(name), line.text.endswith(":")
         if _RELAY.search(name) and recognise(line.text) is None:
             self._continues = False
             return
         cause = exception_cause(name, line.text)
-        if last is not None and (link is not None or not (traced or last.output)):
+        if last is not None and (link is not None or adjoins):
             last.cause, last.output = chain(last.cause, cause, link or Link.INSIDE), 0
-            last.uncaught |= self._uncaught
+            last.uncaught |= self._uncaught and last.kind is Kind.RAISED
             return
-        lead, uncaught = (self._lead, self._uncaught) if traced else (lead, False)
-        if line.hooked and lead is not Lead.IGNORED and (uncaught or lead is not Lead.HANDLED):
-            lead = Lead.NONE
-        elif not traced and lines.speaks_of_recovery(line.text):
-            lead = Lead.HANDLED
-        finding = self._finding(cause, Kind.RAISED if lead is Lead.NONE else Kind.LOGGED, line)
-        if lead is Lead.NONE:
-            finding.hooked, finding.uncaught = line.hooked, line.hooked or uncaught
+        if not traced:
+            self._lead = Lead.HANDLED if lead is Lead.NONE and lines.speaks_of_recovery(line.text) else lead
+            self._uncaught = False
+        if line.hooked and (self._lead is Lead.LOGGED or (self._lead is Lead.HANDLED and self._uncaught)):
+            self._lead = Lead.NONE
+        self._last = finding = self._finding(cause, _KINDS.get(self._lead, Kind.HANDLED), line)
+        if self._lead is Lead.NONE:
+            finding.hooked, finding.uncaught = line.hooked, line.hooked or self._uncaught
             convincing = traced or line.hooked or cause.rule != "exception"
             finding.dying = convincing and _EXIT_BARRIER not in line.text
-        # An advertised recovery can be followed by an unrelated, uncaught exception.
-        if lead in (Lead.NONE, Lead.LOGGED) or (lead is Lead.HANDLED and uncaught and not _is_oom(cause)):
+        if self._lead is not Lead.IGNORED:
             self._findings.add(finding)
-        self._last = finding
 
     def _abort(self, line: Line) -> None:
         text = line.text.strip().removeprefix("what():").strip()
@@ -163,9 +169,9 @@ class Tracebacks:
             tier = Tier.SEGFAULT if re.search("Segmentation|Bus error|Illegal|Floating", text) else Tier.VAGUE
             cause = Cause.of(Status.FAILED, tier, text, "crash")
         last, self._quoting, self._continues, self._foreign = self._last, False, False, 0
-        if last is not None and not last.output and cause.tier == Tier.VAGUE and last.dying:
+        if last is not None and cause.tier == Tier.VAGUE and last.dying and not (last.output or last.steps):
             last.native = True  # the error before it is the reason
-        elif last is not None and last.native and last.cause.rule == "crash":
+        elif last is not None and last.native and last.cause.rule == "crash" and not last.steps:
             last.cause = cause
         else:
             self._last = self._findings.add(self._finding(cause, Kind.RAISED, line))
@@ -178,6 +184,9 @@ class Tracebacks:
         text, last = line.text, self._last
         shape = lines.shape(text)
         belongs = line.hooked or self._continues or shape is Shape.TRAILER
+        if shape is Shape.OUTPUT and last is not None and not self._continues:
+            logged = lines.level(text) is lines.Level.INFO
+            belongs &= not (logged or (_is_oom(last.cause) and lines.speaks_of_recovery(text)))
         if last is None or not belongs or shape in (Shape.STEP, Shape.WARNING):
             self._continues = False
             self._foreign += 1
@@ -186,8 +195,6 @@ class Tracebacks:
             return False
         if not text:
             return True
-        if not line.hooked and lines.speaks_of_recovery(text):
-            return False
         announced, self._continues = self._continues, text.endswith(":")
         source_code = text.startswith((" ", "\t", "frame #", "Exception raised from"))
         if self._quoting or source_code or not (line.hooked or announced or text.startswith("nccl")):
