@@ -14,7 +14,8 @@ from mpisweep.core.diagnosis.tracebacks import Lead
 # Writers that state facts about the machine. The match is where the message proper begins.
 _AUTHORITY = re.compile(
     r"[NR]CCL WARN |NVRM: |S?Xid \(|PBS: job killed|slurmstepd[\w.-]*: |srun: error: |\*\*\* (?:STEP|JOB) "
-    r"|shepherd died|(?:launch|ping) failed on |LustreError|amdgpu|HSA_STATUS_ERROR|Memory access fault by|HW Exception by|CCL_ERROR"
+    r"|shepherd died|(?:launch|ping) failed on "
+    r"|LustreError|amdgpu|HSA_STATUS_ERROR|Memory access fault by|HW Exception by|CCL_ERROR"
     r"|Segmentation fault from GPU|block: \[\d|Device-side assertion `|Out of memory: Kill|libfabric:"
 )
 _WATCHDOG = re.compile(r"\[[EF][ \d:.]{1,30}ProcessGroup\w{0,8}\.cpp:\d{1,6}\] ")
