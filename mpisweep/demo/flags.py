@@ -34,7 +34,7 @@ def parse_flags(words: Sequence[str]) -> argparse.Namespace:
         "--recompute",
         choices=["none", "full"],
         default="none",
-        help="full keeps only each layer's input, and computes the rest again going back (default: none)",
+        help="full saves memory by computing activations again in the backward pass (default: none)",
     )
     parser.add_argument(
         "--memory-mib",

@@ -44,19 +44,25 @@ class Block(nn.Module):
         self.down = RowLinear(_weight(settings, f"down {index}", hidden, 4 * hidden), groups)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if not self.recompute:
-            return self._compute(x)
-        # The other kind of checkpoint checks the shapes of saved weights, which ZeRO 3 has emptied.
-        output: torch.Tensor = checkpoint(self._compute, x, use_reentrant=True, preserve_rng_state=False)
-        return output
+        # The halves are recomputed apart, which saves memory even in a pipeline stage of one block.
+        for half in (self._attend, self._feed):
+            if self.recompute:
+                # The other kind of checkpoint checks the shapes of saved weights, which ZeRO 3 empties.
+                x = x + checkpoint(half, x, use_reentrant=True, preserve_rng_state=False)
+            else:
+                x = x + half(x)
+        return x
 
-    def _compute(self, x: torch.Tensor) -> torch.Tensor:
+    def _attend(self, x: torch.Tensor) -> torch.Tensor:
         # The features are ordered head by head, so that a shard holds whole heads.
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, 3, self.head_size))
         query, key, value = qkv.transpose(1, 2).unbind(3)
         attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.mix(attended.transpose(1, 2).flatten(2))
-        output: torch.Tensor = x + self.down(nn.functional.silu(self.up(self.feed_norm(x))))
+        output: torch.Tensor = self.mix(attended.transpose(1, 2).flatten(2))
+        return output
+
+    def _feed(self, x: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = self.down(nn.functional.silu(self.up(self.feed_norm(x))))
         return output
 
 
