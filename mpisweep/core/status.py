@@ -1,8 +1,8 @@
-"""The statuses that a trial can have."""
+"""The statuses that a trial can have, and that a run can exit with."""
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import Enum, IntEnum
 
 
 class Status(str, Enum):
@@ -24,3 +24,11 @@ class Status(str, Enum):
 
 # A later run keeps a verdict with one of these statuses; it runs or decides the others again.
 KEPT = frozenset({Status.OK, Status.OOM, Status.FAILED, Status.STALLED, Status.TIMEOUT})
+
+
+class ExitStatus(IntEnum):
+    FINISHED = 0
+    NO_RESULT = 1
+    BAD_INPUT = 2
+    ABORTED = 70  # given to MPI's Abort, which launchers may rewrite
+    STOPPED = 75

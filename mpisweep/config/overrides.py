@@ -1,0 +1,56 @@
+"""Applies `--set NAME=VALUE` to a sweep's space."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+
+from mpisweep.core.problems import Place, Problems, mistake, suggest
+from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES
+from mpisweep.core.sweep import SIZE_NAMES, Axis, Space
+from mpisweep.core.values import Value
+
+
+def apply_overrides(space: Space, settings: Iterable[str], read: set[str], problems: Problems) -> Space:
+    """`read` holds the names that the sweep's expressions use: the file may leave one for --set to give."""
+    settable = {*space.params, *space.axes, *SIZE_NAMES, *(read - CONTEXT_NAMES - LAUNCH_NAMES)}
+    for setting in settings:
+        with problems.catching():
+            name, sign, given = setting.partition("=")
+            name = name.strip()
+            place = Place("--set", name)
+            if not sign:
+                raise mistake(place, "no value is given", f"Write --set {name}=VALUE.")
+            if name in space.derive and name not in SIZE_NAMES:
+                derived = space.derive[name]
+                message = f"'{name}' is derived, in {derived.place.file}"
+                raise mistake(place, message, "Set a value that it is derived from.")
+            if name not in settable:
+                raise mistake(place, f"the sweep has no param, axis or case key '{name}'", suggest(name, settable))
+            value = _read(given)
+            if value == []:
+                raise mistake(place, "an axis needs a value", f"For an empty list as its value, write {name}=[[]].")
+            space = _set(space, name, value)
+    return space
+
+
+def _read(given: str) -> Value:
+    try:
+        return json.loads(given, parse_constant=str)
+    except (ValueError, RecursionError):
+        return given
+
+
+def _set(space: Space, name: str, value: Value) -> Space:
+    space = replace(
+        space,
+        derive={key: expr for key, expr in space.derive.items() if key != name},
+        size={key: expr for key, expr in space.size.items() if key != name},
+    )
+    if not isinstance(value, list) and name not in space.axes:
+        return replace(space, params={**space.params, name: value})
+    axis = Axis(name, value if isinstance(value, list) else [value])
+    grids = tuple(tuple({**{old.name: old for old in grid}, name: axis}.values()) for grid in space.grids)
+    cases = tuple({key: item for key, item in case.items() if key != name} for case in space.cases)
+    return replace(space, grids=grids, cases=cases)

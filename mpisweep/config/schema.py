@@ -1,0 +1,211 @@
+"""The shape of a sweep file. A key of the wrong shape is reported and dropped, so that checking goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from mpisweep.config.includes import Document, KeyPath, value_at
+from mpisweep.core.problems import Problems, suggest
+from mpisweep.core.values import Value, brief, is_number
+
+
+def _shape(test: Callable[[Value], bool], mend: str) -> AfterValidator:
+    """For a key with several shapes: one clear mend, in place of one complaint for each shape."""
+
+    def check(value: Value) -> Value:
+        if not test(value):
+            raise ValueError(mend)
+        return value
+
+    return AfterValidator(check)
+
+
+def _list_of(value: Value, *kinds: type) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kinds) for item in value)
+
+
+def _is_count(value: Value) -> bool:
+    return type(value) is int and value >= 1
+
+
+Texts = Annotated[
+    Any,
+    _shape(lambda v: isinstance(v, str) or _list_of(v, str), "Give a list of texts."),
+    AfterValidator(lambda v: [v] if isinstance(v, str) else v),
+]
+Command = Annotated[
+    Any,
+    _shape(
+        lambda v: _list_of(v, str, int, float, list, type(None)) and bool(v),
+        'Give a list of words, such as ["python", "train.py"]; no shell reads it.',
+    ),
+]
+Size = Annotated[Any, _shape(lambda v: _is_count(v) or isinstance(v, str), "Give a count from 1, or an expression.")]
+Duration = Annotated[
+    Any,
+    _shape(lambda v: v is False or is_number(v) or isinstance(v, str), "Give seconds, 90s, 3m, 1h30m or false."),
+]
+Grid = Annotated[
+    Any, _shape(lambda v: isinstance(v, dict) or _list_of(v, dict), "Give an object of axes, or a list of them.")
+]
+Cases = Annotated[
+    Any,
+    _shape(lambda v: bool(v) and (isinstance(v, str) or _list_of(v, dict)), "Give a list of objects, or a path."),
+]
+Env = Annotated[
+    Any,
+    _shape(
+        lambda v: isinstance(v, (dict, str)) or _list_of(v, dict, str, type(None)),
+        "Give an object, a template that gives one, or a list of those.",
+    ),
+]
+Content = Annotated[
+    Any, _shape(lambda v: isinstance(v, (dict, list, str)), "Give an object for JSON, or a template's path.")
+]
+Preload = Annotated[
+    Any,
+    _shape(
+        lambda v: isinstance(v, bool) or (_list_of(v, str) and all(all(map(str.isidentifier, n.split("."))) for n in v)),
+        'Give a list of modules, such as ["torch", "deepspeed"], or false.',
+    ),
+]
+Version = Annotated[Any, _shape(lambda v: isinstance(v, str) or is_number(v), "Give any text.")]
+Formula = Annotated[Any, _shape(lambda v: isinstance(v, (str, int, float)), "Give an expression as text.")]
+GiveUp = Annotated[Any, _shape(lambda v: v is False or _is_count(v), "Give a count from 1, or false.")]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class MetricModel(_Model):
+    regex: str | None = None
+    reduce: Literal["median", "mean", "min", "max", "last", "std"] | None = None
+    warmup: int = Field(0, ge=0)
+    file: str | None = None
+    key: str | None = None
+    expr: str | None = None
+
+
+class ObjectiveModel(_Model):
+    minimize: str | None = None
+    maximize: str | None = None
+    per: Texts = []
+
+
+class MemoryModel(_Model):
+    rises_with: Texts = []
+    falls_with: Texts = []
+    ignores: Texts = []
+
+
+class RuleModel(_Model):
+    test: str = Field(alias="if")
+    reason: str | None = None
+    after: Literal["ok", "oom"] | None = None
+
+
+class PruneModel(_Model):
+    memory: MemoryModel | None = None
+    rules: list[RuleModel | None] = []
+
+
+class WatchModel(_Model):
+    startup: Duration = None
+    stall: Duration = None
+    timeout: Duration = None
+    quiet: Duration = None
+    progress: str | None = None
+    oom: Texts = []
+    failed: Texts = []
+    infra: Texts = []
+    done: Texts = []
+
+
+class SweepModel(_Model):
+    json_schema: str | None = Field(None, alias="$schema")
+    name: str | None = None
+    trial_name: str | None = None
+    version: Version = ""
+    params: dict[str, Any] = {}
+    grid: Grid = {}
+    cases: Cases = None
+    derive: dict[str, Formula] = {}
+    where: list[Formula] = []
+    command: Command = None
+    launcher: str = "torchrun"
+    preload: Preload = True
+    nodes: Size = None
+    devices_per_node: Size = None
+    env: Env = {}
+    files: dict[str, Content] = {}
+    watch: WatchModel = WatchModel()
+    retries: int = Field(2, ge=0)
+    give_up_after: GiveUp = 5
+    metrics: dict[str, MetricModel] = {}
+    objective: ObjectiveModel | None = None
+    prune: PruneModel = PruneModel()
+    search: Literal["grid"] = "grid"
+
+
+_MODELS: dict[tuple[str, int], type[_Model]] = {
+    ("watch", 2): WatchModel,
+    ("metrics", 3): MetricModel,
+    ("objective", 2): ObjectiveModel,
+    ("prune", 2): PruneModel,
+    ("prune", 3): MemoryModel,
+    ("prune", 4): RuleModel,
+}
+_EXPECTED = {
+    "string_type": "text",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "dict_type": "an object",
+    "model_type": "an object",
+    "greater_than_equal": "a number from 0",
+}
+_NOT_BUILT = {"repeats", "pack", "fallback", "log_format", "baseline", "model", "early_stop", "confirm", "mean_over"}
+
+
+def validate(document: Document, problems: Problems) -> tuple[SweepModel, set[KeyPath]]:
+    """The sweep without its faulty keys, and which those were."""
+    dropped: set[KeyPath] = set()
+    while True:
+        try:
+            return SweepModel.model_validate(document.data), dropped
+        except ValidationError as failure:
+            for error in failure.errors():
+                keys = error["loc"]
+                if not any(faulty[: len(keys) - 1] == keys[:-1] for faulty in dropped) or error["type"] != "missing":
+                    problems.add(document.place(*keys), *_explain(dict(error)))
+                dropped.add(keys)
+            for error in failure.errors():
+                _drop(document.data, error["loc"][:-1] if error["type"] == "missing" else error["loc"])
+
+
+def _drop(data: Value, keys: KeyPath) -> None:
+    holder = value_at(data, keys[:-1])
+    if isinstance(holder, list):
+        holder[int(keys[-1])] = True if keys[0] == "where" else None  # the other items keep their places
+    elif holder is not None:
+        holder.pop(keys[-1], None)
+
+
+def _explain(error: dict[str, Any]) -> tuple[str, str]:
+    kind, keys, given = error["type"], error["loc"], brief(error["input"])
+    if kind == "missing":
+        return "it is missing", "Add it."
+    if kind == "extra_forbidden":
+        if keys[-1] in _NOT_BUILT:
+            return "this release doesn't have that key", "Remove it."
+        model = _MODELS.get((keys[0], len(keys)), SweepModel)
+        known = [field.alias or name for name, field in model.model_fields.items()]
+        return "unknown key", suggest(keys[-1], [*known, "include"] if model is SweepModel else known)
+    if kind == "value_error":
+        return f"{given} doesn't fit here", str(error["ctx"]["error"])
+    if kind == "literal_error":
+        return f"{given} is not a choice", f"Use {error['ctx']['expected']}."
+    return f"{given} doesn't fit here", f"Give {_EXPECTED[kind]}." if kind in _EXPECTED else f"{error['msg']}."

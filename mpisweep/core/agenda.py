@@ -1,0 +1,111 @@
+"""What a run has to do, given the plan and what earlier runs recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from mpisweep.core.events import Ended, Event, Planned, Ruled, TrialDefined
+from mpisweep.core.history import History, Record
+from mpisweep.core.plan import Plan, Trial
+from mpisweep.core.status import KEPT, Status
+from mpisweep.core.values import fingerprint, strict_json
+
+MOST_KILLS = 3
+
+
+@dataclass
+class Agenda:
+    finished: list[Trial] = field(default_factory=list)  # in the order of their verdicts
+    open: list[Trial] = field(default_factory=list)  # to be run, or pruned
+    forced: set[str] = field(default_factory=set)  # asked for again, so never pruned
+    held: set[str] = field(default_factory=set)  # may be pruned, but not launched
+
+
+class Search(Protocol):
+    """Ask and tell. A search touches no clock, file or process, so a replay gives the same state."""
+
+    warnings: list[str]
+
+    def begin(self, agenda: Agenda) -> list[Ruled]:
+        """Takes the open trials, and rules on those that need no evidence."""
+
+    def tell(self, trial: Trial, status: Status, metrics: dict[str, float]) -> list[Ruled]:
+        """Takes a final verdict, and rules on the trials that it settles."""
+
+    def ask(self) -> Trial | None:
+        """The trial to launch next."""
+
+
+def plan_events(plan: Plan, history: History) -> list[Event]:
+    """What the journal lacks of the plan."""
+    events: list[Event] = []
+    for trial in plan.trials:
+        point, derived = strict_json(trial.point), strict_json(trial.derived)
+        defined = TrialDefined(trial.id, trial.name, point, derived, trial.nodes, trial.devices_per_node)
+        if trial.id not in history.records or history.records[trial.id].trial != defined:
+            events.append(defined)
+    sweep, objective = plan.sweep, plan.sweep.objective
+    planned = Planned(
+        sweep.name,
+        [trial.id for trial in plan.trials],
+        strict_json(plan.constants),
+        list(sweep.metrics.names),
+        objective.metric if objective else None,
+        bool(objective and objective.maximize),
+        list(objective.per) if objective else [],
+    )
+    return events + ([planned] if planned != history.plan else [])
+
+
+def close_abandoned(history: History) -> list[Ended]:
+    """Ends the attempts that a dead run left open, and gives up a trial that keeps taking the job down."""
+    events = []
+    for ended in history.abandoned():
+        if history.records[ended.trial].kills + 1 >= MOST_KILLS:
+            reason = f"given up: the job went down {MOST_KILLS} times while it ran; --rerun failed tries again"
+            ended = Ended(ended.trial, ended.attempt, Status.FAILED, reason, "takes-job-down")
+        events.append(ended)
+    return events
+
+
+def superseded(plan: Plan, history: History) -> int:
+    """How many finished trials have to run anew because what their point runs has changed."""
+    planned = {trial.id for trial in plan.trials}
+    fresh = [trial.point for trial in plan.trials if not _is_kept(history.records.get(trial.id))]
+    lost = [r.trial.point for r in history.current() if r.trial.trial not in planned and _is_kept(r)]
+    if not fresh or not lost:
+        return 0
+    shared = sorted(fresh[0].keys() & lost[0].keys())
+    points = {fingerprint([point.get(name) for name in shared]) for point in fresh}
+    return sum(fingerprint([point.get(name) for name in shared]) in points for point in lost)
+
+
+def _is_kept(record: Record | None) -> bool:
+    return record is not None and record.outcome in KEPT
+
+
+def make_agenda(plan: Plan, history: History, rerun: Collection[Status]) -> Agenda:
+    agenda = Agenda()
+    for trial in plan.trials:
+        record = history.records.get(trial.id)
+        chosen = plan.chosen is None or trial.id in plan.chosen
+        if record and chosen and record.status in rerun:
+            agenda.forced.add(trial.id)
+        elif record and _is_kept(record) and not (chosen and _loosened(record, trial)):
+            agenda.finished.append(trial)
+            continue
+        if not chosen:
+            agenda.held.add(trial.id)
+        agenda.open.append(trial)
+    agenda.finished.sort(key=lambda trial: history.records[trial.id].sequence)
+    return agenda
+
+
+def _loosened(record: Record, trial: Trial) -> bool:
+    ended = record.ended
+    if ended is None or ended.limit_s is None:
+        return False
+    limit = getattr(trial.limits, ended.rule)
+    return bool(limit is None or limit > ended.limit_s)

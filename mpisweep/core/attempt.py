@@ -1,0 +1,121 @@
+"""One running attempt as rank 0 sees it: when to end it, and its verdict once every node is reaped.
+
+A verdict depends on the set of final reports and on why the attempt was ended, never on their order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mpisweep.core.diagnosis import Cause, Weight, root_cause
+from mpisweep.core.messages import AttemptKey, End, Failing, Progress, Reaped
+from mpisweep.core.plan import Trial
+from mpisweep.core.status import Status
+from mpisweep.core.watch import Expiry, Watcher
+
+PHRASE_ORDER = (Status.OOM, Status.INFRA, Status.FAILED)
+UNFAITHFUL = "warm-unfaithful"
+_WAIT_AFTER_CRASH_S = 1.0
+_WAIT_AFTER_LOST_PEER_S = 3.0
+_GRACE_S = 2.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    rule: str
+    text: str = ""
+    node: int | None = None  # where the cause was seen
+    weight: Weight | None = None
+
+
+class Attempt:
+    def __init__(self, key: AttemptKey, trial: Trial, nodes: list[int], by_marks: bool) -> None:
+        self.key, self.trial, self.nodes = key, trial, nodes
+        self.reaped: dict[int, Reaped] = {}  # in the order of arrival
+        self._watcher = Watcher(trial.limits, len(nodes), by_marks)
+        self._end_at: float | None = None  # set by a failure
+        self._expired: Expiry | None = None
+        self._stopped = ""
+        self._ordered = False
+
+    @property
+    def over(self) -> bool:
+        return len(self.reaped) == len(self.nodes)
+
+    @property
+    def warm(self) -> bool:
+        return any(report.warm for report in self.reaped.values())
+
+    def see(self, report: Progress | Failing | Reaped, now: float) -> None:
+        if isinstance(report, Progress):
+            self._watcher.see(report, now)
+        elif isinstance(report, Failing):
+            self._fail(report.cause, now)
+        else:
+            self.reaped[report.node] = report
+            if report.phrase or report.unfaithful:
+                self._fail(None, now)
+            elif report.cause:
+                self._fail(report.cause, now)
+
+    def _fail(self, cause: Cause | None, now: float) -> None:
+        """A failure that explains nothing waits a moment for the one that does."""
+        wait = 0.0
+        if cause and cause.weight < Weight.SPECIFIC:
+            wait = _WAIT_AFTER_LOST_PEER_S if cause.weight <= Weight.LOST_PEER else _WAIT_AFTER_CRASH_S
+        self._end_at = now + wait if self._end_at is None else min(self._end_at, now + wait)
+
+    def stop(self, reason: str) -> None:
+        """The signal may have reached the trainer too, so no exit from here on can be trusted."""
+        if not self._ordered:
+            self._stopped = reason
+
+    def due(self) -> float | None:
+        if self._ordered:
+            return None
+        if self._end_at is not None:
+            return self._end_at
+        expiry = self._watcher.next_expiry()
+        return expiry.at if expiry else None
+
+    def order(self, now: float) -> End | None:
+        """The order to end it, once."""
+        due = self.due()
+        if self._ordered or self.over or not (self._stopped or (due is not None and now >= due)):
+            return None
+        self._ordered = True
+        if self._end_at is not None:
+            return End(self.key, 0.0)
+        self._expired = None if self._stopped else self._watcher.next_expiry()
+        return End(self.key, _GRACE_S)
+
+    def verdict(self) -> Verdict:
+        reports = [self.reaped[node] for node in self.nodes]
+        if self._stopped:
+            return Verdict(Status.INTERRUPTED, "stopped", self._stopped)
+        if unfaithful := next((report.unfaithful for report in reports if report.unfaithful), ""):
+            return Verdict(Status.INTERRUPTED, UNFAITHFUL, unfaithful)
+        for status in PHRASE_ORDER:
+            for report in reports:
+                if report.phrase and report.phrase.status is status:
+                    return _blame(report.node, report.phrase)
+        if any(report.done for report in reports):
+            return Verdict(Status.OK, "done")
+        causes = {
+            rank: cause
+            for rank, report in enumerate(reports)
+            if (cause := report.fatal if self._expired and report.exit_code is None else report.cause)
+        }
+        if found := root_cause(causes):
+            return _blame(self.nodes[found[0]], found[1])
+        if all(report.exit_code == 0 for report in reports):
+            return Verdict(Status.OK, "exit-0")
+        if self._expired and self._expired.reason:
+            status = Status.TIMEOUT if self._expired.rule == "timeout" else Status.STALLED
+            return Verdict(status, self._expired.rule, self._expired.reason)
+        return Verdict(Status.INFRA, "unexplained", "it was ended for an error that its logs no longer show")
+
+
+def _blame(node: int, cause: Cause) -> Verdict:
+    return Verdict(cause.status, cause.rule, cause.text, node, cause.weight)

@@ -1,0 +1,132 @@
+"""Checks of a sweep that need no point: unknown names, circles and clashes.
+
+An expression that fails a check is swapped for a `BrokenExpr`, so the rest can still be tried on points.
+"""
+
+from __future__ import annotations
+
+import ast
+import graphlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from mpisweep.core.expr import FILE, BrokenExpr, Expr
+from mpisweep.core.problems import Problems, suggest
+from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES
+from mpisweep.core.sweep import SIZE_NAMES, Axis, Space, Sweep
+from mpisweep.core.template import exprs_in
+
+_UNKNOWN = "Define it in `params`, `grid` or `derive`. Text needs quotes."
+
+
+def check_names(expr: Expr, known: Iterable[str], problems: Problems) -> Expr:
+    known = set(known)
+    unknown = sorted(expr.names - known)
+    for name in unknown:
+        if name in LAUNCH_NAMES:
+            message = f"'{name}' is known only at launch"
+            mend = "Use it in `command`, `env` or `files`."
+        elif name.isupper():
+            message = f"unknown name '{name}'"
+            mend = suggest(name, known, f"For a variable write environ.{name}; for the shell's, $${{{name}}}.")
+        else:
+            message, mend = f"unknown name '{name}'", suggest(name, known - {FILE}, _UNKNOWN)
+        problems.add(expr.place, message, mend)
+    return BrokenExpr(expr.place) if unknown else expr
+
+
+def in_order(exprs: Mapping[str, Expr], problems: Problems) -> dict[str, Expr]:
+    """The expressions, each after those that it reads. A circle is reported and broken."""
+    result = dict(exprs)
+    while True:
+        needs = {name: sorted(expr.names & result.keys()) for name, expr in result.items()}
+        try:
+            return {name: result[name] for name in graphlib.TopologicalSorter(needs).static_order()}
+        except graphlib.CycleError as error:
+            circle = error.args[1][::-1]
+            place = result[circle[0]].place
+            message = f"these depend on each other in a circle: {' -> '.join(circle)}"
+            problems.add(place, message, "Give one of them a value that doesn't need the others.")
+            result[circle[0]] = BrokenExpr(place)
+
+
+def check_space(space: Space, problems: Problems) -> Space:
+    known = space.names | CONTEXT_NAMES
+    derive = {name: check_names(expr, known, problems) for name, expr in space.derive.items()}
+    size = {name: check_names(expr, known, problems) for name, expr in space.size.items()}
+    for name, expr in space.derive.items():
+        if name in space.params or name in space.axes or name in space.size:
+            kind = "a param" if name in space.params else "an axis" if name in space.axes else "a key"
+            problems.add(expr.place, f"'{name}' is also {kind} of the sweep", "Remove or rename one of them.")
+    implied = {"world_size": Expr(" * ".join(SIZE_NAMES), next(iter(size.values())).place)} if size else {}
+    grids = []
+    for grid in space.grids:
+        axes = {axis.name: axis.values for axis in grid}
+        computed = {n: check_names(v, known, problems) for n, v in axes.items() if isinstance(v, Expr)}
+        given = axes.keys() | set.intersection(*map(set, space.cases))
+        others = {name: expr for name, expr in {**implied, **size, **derive}.items() if name not in given}
+        sound = in_order({**others, **computed}, problems)
+        for name, expr in sound.items():
+            if isinstance(expr, BrokenExpr) and name not in computed:
+                (size if name in size else derive)[name] = expr
+        grids.append(tuple(Axis(name, sound.get(name, values)) for name, values in axes.items()))
+    where = tuple(check_names(test, known, problems) for test in space.where)
+    return replace(space, grids=tuple(grids), derive=derive, size=size, where=where)
+
+
+def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
+    space = check_space(sweep.space, problems)
+    known = space.names | CONTEXT_NAMES
+    metrics = sweep.metrics
+    for expr in (*sweep.recipe.exprs(), *exprs_in([metric.path for metric in metrics.filed.values()])):
+        check_names(expr, known | LAUNCH_NAMES, problems)
+    for expr in exprs_in([sweep.trial_name, *sweep.watch.limits.values()]):
+        check_names(expr, known | {"trial_id"}, problems)
+
+    computed = {
+        name: check_names(expr, known | set(metrics.names), problems) for name, expr in metrics.computed.items()
+    }
+    copies = {name: expr for name, expr in computed.items() if name in known and name in expr.names}
+    computed = copies | in_order({name: computed[name] for name in computed if name not in copies}, problems)
+
+    for rule in sweep.rules:
+        if "seen" in rule.test.names - known and rule.after is None:
+            problems.add(rule.test.place, "`seen` needs \"after\"", 'Add "after": "ok" or "after": "oom".')
+        check_names(rule.test, known | {"seen"}, problems)
+        for key in _seen_keys(rule.test) - known - {*metrics.names, "get"}:
+            mend = suggest(key, [*space.names, *metrics.names])
+            problems.add(rule.test.place, f"`seen` has no '{key}'", mend)
+
+    _check_references(sweep, problems)
+    return replace(sweep, space=space, metrics=replace(metrics, computed=computed))
+
+
+def _seen_keys(expr: Expr) -> set[str]:
+    return {
+        node.attr
+        for node in ast.walk(expr.tree)
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "seen"
+    }
+
+
+def _check_references(sweep: Sweep, problems: Problems) -> None:
+    """The keys that name a metric, an axis or a value."""
+    values = sweep.space.names | {*SIZE_NAMES, "world_size"}
+
+    def require(key: str, names: Iterable[str], known: Iterable[str], kind: str, otherwise: str = "") -> None:
+        for name in names:
+            if name not in known:
+                place = sweep.places.get(key, sweep.place.child(key))
+                problems.add(place, f"'{name}' is not {kind}", suggest(name, known, otherwise))
+
+    if objective := sweep.objective:
+        key = "objective.maximize" if objective.maximize else "objective.minimize"
+        require(key, [objective.metric], sweep.metrics.names, "a metric", "Define it under `metrics`.")
+        require("objective.per", objective.per, values, "an axis")
+    if memory := sweep.memory:
+        for key, names in vars(memory).items():
+            require(f"prune.memory.{key}", names, values, "an axis")
+        named = [*memory.rises_with, *memory.falls_with, *memory.ignores]
+        for name in {name for name in named if named.count(name) > 1}:
+            place = sweep.places.get("prune.memory", sweep.place)
+            problems.add(place, f"'{name}' is listed twice", "Keep it in one list.")

@@ -1,0 +1,118 @@
+"""What the journal records: one event a line, under the name in `EVENTS` and with these fields.
+
+Old journals must always open. So a field is never removed or given a new meaning, and a new one has a
+default.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mpisweep.core.status import Status
+from mpisweep.core.values import Table
+
+
+@dataclass(frozen=True)
+class RunBegan:
+    version: str
+    nodes: int
+    devices_per_node: int
+    cores_per_node: int
+
+
+@dataclass(frozen=True)
+class TrialDefined:
+    """Written when a trial is new, or its name or values have changed."""
+
+    trial: str
+    name: str
+    point: Table
+    derived: Table
+    nodes: int
+    devices_per_node: int
+
+
+@dataclass(frozen=True)
+class Planned:
+    """The sweep as it now stands. Written when it has changed."""
+
+    name: str
+    trials: list[str]
+    constants: Table
+    metrics: list[str]
+    objective: str | None = None
+    maximize: bool = False
+    per: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Launched:
+    """Synced before any process starts."""
+
+    trial: str
+    attempt: int
+    folder: str
+    hosts: list[str]
+    hardware: str
+    command: list[str] = field(default_factory=list)
+    launcher: str = "torchrun"
+    versions: dict[str, str] = field(default_factory=dict)
+    revision: str | None = None
+    script_hash: str | None = None
+    role: str = "search"
+    repeat: int = 0
+
+
+@dataclass(frozen=True)
+class Ended:
+    trial: str
+    attempt: int
+    status: Status  # `ok` says nothing of the objective, which may change later
+    reason: str
+    rule: str  # what decided
+    final: bool = True  # False if the run meant to try again
+    start: str | None = None
+    wall_s: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    digest: str = ""  # of the definitions that `metrics` were read with
+    limit_s: float | None = None  # the limit that `rule` names
+
+
+@dataclass(frozen=True)
+class Measured:
+    """An attempt's metrics, read again after their definitions changed."""
+
+    trial: str
+    attempt: int
+    metrics: dict[str, float]
+    digest: str
+
+
+@dataclass(frozen=True)
+class Ruled:
+    """A trial is `pruned` or `skipped`; `pending` lifts that."""
+
+    trial: str
+    status: Status
+    reason: str = ""
+    by: str | None = None
+
+
+@dataclass(frozen=True)
+class RunEnded:
+    exit_status: int
+    reason: str = ""
+
+
+Event = RunBegan | TrialDefined | Planned | Launched | Ended | Measured | Ruled | RunEnded
+
+EVENTS: dict[str, type[Event]] = {
+    "run_began": RunBegan,
+    "trial_defined": TrialDefined,
+    "planned": Planned,
+    "launched": Launched,
+    "ended": Ended,
+    "measured": Measured,
+    "ruled": Ruled,
+    "run_ended": RunEnded,
+}

@@ -1,0 +1,194 @@
+"""Turns a sweep into its trials, and checks every one. `plan` and `run` both start here."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from mpisweep.core.checks import check_names, check_sweep
+from mpisweep.core.expr import Expr
+from mpisweep.core.identity import Identifier
+from mpisweep.core.problems import InputError, Problems, mistake
+from mpisweep.core.render import Request, check_request, differs_by_node, planned_launch, render, sample_launch
+from mpisweep.core.scope import CONTEXT_NAMES, Context, Names, Scope
+from mpisweep.core.space import Expansion
+from mpisweep.core.sweep import SIZE_NAMES, Sweep
+from mpisweep.core.template import exprs_in, fill
+from mpisweep.core.values import Table, Value, brief, describe, fingerprint, is_number, seconds, text
+from mpisweep.core.watch import Limits
+
+
+@dataclass(frozen=True)
+class Trial:
+    id: str
+    name: str
+    point: Table  # axes and case keys
+    derived: Table
+    nodes: int
+    devices_per_node: int
+    limits: Limits
+    program: tuple[str, ...]  # the command's first words, to see before any launch that they exist
+
+    @property
+    def values(self) -> Table:
+        """All that this trial's templates need besides the sweep's constants."""
+        return {**self.point, **self.derived, "nodes": self.nodes, "devices_per_node": self.devices_per_node}
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: Sweep
+    names: Names
+    trials: list[Trial]
+    removed: list[int]  # by each `where`
+    warnings: list[str]
+    chosen: frozenset[str] | None = None  # the trials that --only lets run
+
+    def scope(self, trial: Trial) -> Scope:
+        return self.names.scope(trial.values)
+
+    def request(self, trial: Trial) -> Request:
+        """As on the first node, with launch-time names left as `<trial_dir>` and the like."""
+        launch = planned_launch(self.sweep.recipe, self.names)
+        return render(self.sweep.recipe, self.names.launch_scope(trial.values, launch).evaluate)
+
+    @property
+    def constants(self) -> Table:
+        return {name: value for name, value in self.sweep.space.params.items() if not isinstance(value, dict)}
+
+
+def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | None = None) -> Plan:
+    """Raises `InputError` with every mistake found, those already in `problems` included."""
+    sweep = check_sweep(sweep, problems)
+    names = Names.of(sweep.space, context)
+    if only:
+        only = check_names(only, sweep.space.names | CONTEXT_NAMES, problems)
+    expansion = Expansion(sweep.space, names, sweep.place, problems)
+    points: list[Table] = []
+    with problems.catching():
+        points = expansion.points()
+    maker = _TrialMaker(sweep, names)
+    trials: dict[str, Trial] = {}
+    twins: list[tuple[Table, Table]] = []
+    chosen = set()
+    for point in points:
+        try:
+            trial = maker.make(point)
+            if only and only(names.scope(trial.values)):
+                chosen.add(trial.id)
+        except InputError as error:
+            problems.take(error, describe(point))
+            continue
+        if trials.setdefault(trial.id, trial) is not trial:
+            twins.append((trials[trial.id].point, point))
+    if not problems and not trials:
+        _nothing_passes(sweep, expansion.removed, problems)
+    if not problems and only and not chosen:
+        problems.add(only.place, f"`{only.source}` is true for no trial", "See `mpisweep plan` for the trials.")
+    problems.raise_any()
+    listed = _with_distinct_names(list(trials.values()))
+    return Plan(sweep, names, listed, expansion.removed, _warn(twins), frozenset(chosen) if only else None)
+
+
+class _TrialMaker:
+    def __init__(self, sweep: Sweep, names: Names) -> None:
+        self._sweep, self._names = sweep, names
+        self._identifier = Identifier(sweep.recipe, names)
+        self._by_node = differs_by_node(sweep.recipe, names)
+        self._paths = [metric.path for metric in sweep.metrics.filed.values()]
+        self._launch = sample_launch(sweep.recipe)
+
+    def make(self, point: Table) -> Trial:
+        sweep = self._sweep
+        scope = self._names.scope(point)
+        try:
+            derived = {name: scope[name] for name in sweep.space.derive}
+            nodes, devices = (self._count(name, scope) for name in SIZE_NAMES)
+            if scope["world_size"] != nodes * devices:
+                message = f"it is {brief(scope['world_size'])}, but {nodes} nodes x {devices} devices are taken"
+                raise mistake(sweep.place.child("world_size"), message, "Set `nodes` and `devices_per_node`.")
+            program = self._try_recipe(scope, nodes)
+            trial_id = self._identifier.id(scope)
+            scope.setdefault("trial_id", trial_id)
+            name = self._name(point, scope)
+            return Trial(trial_id, name, point, derived, nodes, devices, self._limits(scope), program)
+        except InputError as error:
+            raise self._all_mistakes(error, point) from None
+
+    def _count(self, name: str, scope: Scope) -> int:
+        value = scope[name]
+        if not is_number(value) or value < 1 or value % 1:
+            given = self._names.derive.get(name)
+            place = given.place if given else self._sweep.place.child(name)
+            raise mistake(place, f"it comes out as {brief(value)}", "Give a whole number from 1 up.")
+        scope[name] = int(value)
+        return int(value)
+
+    def _try_recipe(self, scope: Scope, nodes: int) -> tuple[str, ...]:
+        """Fills the recipe in as the last node and the first would."""
+        recipe = self._sweep.recipe
+        for node_rank in (nodes - 1, 0) if self._by_node else (0,):
+            launched = self._names.launch_scope(scope, {**self._launch, "node_rank": node_rank})
+            request = render(recipe, launched.evaluate)
+            check_request(request, recipe.place)
+            fill(self._paths, launched.evaluate)
+        return () if "PATH" in request.env else tuple(request.command[:2])
+
+    def _name(self, point: Table, scope: Scope) -> str:
+        if self._sweep.trial_name:
+            return " ".join(self._sweep.trial_name.text(scope.evaluate).split()) or scope["trial_id"]
+        name = ",".join(f"{key}={text(value)}" for key, value in point.items())
+        return re.sub(r"\s+", "_", name)[:120] or self._sweep.name
+
+    def _limits(self, scope: Scope) -> Limits:
+        given: dict[str, Value] = {}
+        for key, limit in self._sweep.watch.limits.items():
+            value = fill(limit, scope.evaluate)
+            try:
+                if value is not None:
+                    given[key] = None if value is False else seconds(value)
+            except ValueError as error:
+                place = self._sweep.places.get(f"watch.{key}", self._sweep.place)
+                raise mistake(place, str(error), "Write seconds, 90s, 3m, 1h30m or 01:30:00.") from None
+        return Limits(**given, stall_adapts="stall" not in given)
+
+    def _all_mistakes(self, first: InputError, point: Table) -> InputError:
+        """Tries each expression alone, so that a point's first mistake doesn't hide its others."""
+        sweep = self._sweep
+        found = list(first.problems)
+        scope = self._names.launch_scope(point, self._launch)
+        templates = exprs_in([sweep.trial_name, *sweep.watch.limits.values(), *self._paths])
+        for expr in (*sweep.space.derive.values(), *sweep.recipe.exprs(), *templates):
+            try:
+                expr(scope)
+            except InputError as error:
+                found += error.problems
+        return InputError(*found)
+
+
+def _nothing_passes(sweep: Sweep, removed: list[int], problems: Problems) -> None:
+    counts = [f"`{test.source}` removed {n}" for test, n in zip(sweep.space.where, removed, strict=True) if n]
+    if counts:
+        place = sweep.places.get("where", sweep.place)
+        problems.add(place, f"no point passes: {'; '.join(counts)}", "Loosen it, or use more nodes or devices.")
+    else:
+        problems.add(sweep.place.child("grid"), "there is no point to try", "Give each axis a value.")
+
+
+def _with_distinct_names(trials: list[Trial]) -> list[Trial]:
+    uses = Counter(trial.name for trial in trials)
+    return [replace(t, name=f"{t.name}-{t.id[:6]}") if uses[t.name] > 1 else t for t in trials]
+
+
+def _warn(twins: list[tuple[Table, Table]]) -> list[str]:
+    if not twins:
+        return []
+    idle = {
+        name: None
+        for first, twin in twins
+        for name in {**first, **twin}
+        if fingerprint(first.get(name)) != fingerprint(twin.get(name))
+    }
+    why = f"they differ only in {', '.join(idle)}" if idle else "they are listed twice"
+    return [f"{len(twins)} point(s) come out identical to earlier ones ({why}); each such set is one trial"]

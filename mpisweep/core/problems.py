@@ -1,0 +1,98 @@
+"""Mistakes in a user's input: where each is, what is wrong and how to mend it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file (or a command-line option) and a key in it, such as `grid.mbs` or `command[3]`."""
+
+    file: str
+    key: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.key}" if self.key else self.file
+
+    def child(self, step: str | int) -> Place:
+        if isinstance(step, int):
+            return Place(self.file, f"{self.key}[{step}]")
+        return Place(self.file, f"{self.key}.{step}" if self.key else step)
+
+
+@dataclass(frozen=True)
+class Problem:
+    place: Place
+    message: str
+    mend: str
+    point: str = ""  # the first point that showed it, for a mistake that depends on values
+
+    def __str__(self) -> str:
+        at = f" (at {self.point})" if self.point else ""
+        return f"{self.place}: {self.message}{at}. {self.mend}"
+
+
+class InputError(Exception):
+    """Bad input or set-up. It is shown without a traceback, and the exit status is 2."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+def mistake(place: Place, message: str, mend: str) -> InputError:
+    return InputError(Problem(place, message, mend))
+
+
+class Problems:
+    """Collects mistakes so that all are reported together. One that many points share is kept once."""
+
+    _MOST_FOR_ONE_KEY = 3
+
+    def __init__(self) -> None:
+        self._found: dict[Place, dict[str, Problem]] = {}
+
+    def add(self, place: Place, message: str, mend: str) -> None:
+        self.take(mistake(place, message, mend))
+
+    def take(self, error: InputError, point: str = "") -> None:
+        for problem in error.problems:
+            here = self._found.setdefault(problem.place, {})
+            if not point or len(here) < self._MOST_FOR_ONE_KEY:
+                here.setdefault(problem.message, replace(problem, point=problem.point or point))
+
+    @contextmanager
+    def catching(self, point: str = "") -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.take(error, point)
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise InputError(*(problem for here in self._found.values() for problem in here.values()))
+
+
+class AlreadyReported(InputError):
+    """Raised by a part of a sweep that is known to be broken, so that checking can go on around it."""
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A mend for an unknown word: the nearest known one, else `otherwise`, else the choices."""
+    choices = sorted(set(known))
+    near = difflib.get_close_matches(word, choices, n=1, cutoff=0.65)
+    if near:
+        return f"Did you mean '{near[0]}'?"
+    if otherwise or not choices:
+        return otherwise or "Remove it."
+    return f"Use one of: {', '.join(choices[:30])}{', ...' if len(choices) > 30 else ''}."

@@ -1,0 +1,178 @@
+"""Fills a recipe in for one point: the command, the environment and the files."""
+
+from __future__ import annotations
+
+import json
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mpisweep.core.expr import FILE, Expr
+from mpisweep.core.functions import Refusal
+from mpisweep.core.problems import InputError, Place, mistake, suggest
+from mpisweep.core.scope import LAUNCH_NUMBERS, LAUNCH_TEXTS, Names
+from mpisweep.core.shell import Script, StandIn
+from mpisweep.core.sweep import LAUNCHERS, File, Recipe
+from mpisweep.core.template import Evaluate, Template, fill
+from mpisweep.core.values import Table, Value, brief, text, words
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one node runs. `plan` prints the very request that `run` starts."""
+
+    launcher: str
+    command: list[str]
+    env: dict[str, str | None]  # None unsets
+    files: dict[str, str]
+
+
+def render(recipe: Recipe, evaluate: Evaluate, *, sort_keys: bool = False) -> Request:
+    return Request(
+        recipe.launcher.text(evaluate),
+        words(fill(recipe.command, evaluate)),
+        _env(recipe, evaluate),
+        {file.name: _content(file, evaluate, sort_keys) for file in recipe.files},
+    )
+
+
+def check_request(request: Request, place: Place) -> None:
+    if request.launcher not in LAUNCHERS:
+        mend = suggest(request.launcher, LAUNCHERS)
+        raise mistake(place.child("launcher"), f"there is no launcher '{request.launcher}'", mend)
+    if not request.command or not request.command[0]:
+        raise mistake(place.child("command"), "the command comes out empty", "Start it with a program.")
+    if any("\0" in word for word in request.command):
+        raise mistake(place.child("command"), "a word holds a NUL character", "Remove it.")
+    for name, value in request.env.items():
+        if not name or "=" in name or "\0" in name + (value or ""):
+            message = f"{brief(name)} can't be set as a variable"
+            raise mistake(place.child("env"), message, "Use a name without '=', and no NUL character.")
+
+
+def _env(recipe: Recipe, evaluate: Evaluate) -> dict[str, str | None]:
+    env: dict[str, str | None] = {}
+
+    def merge(given: Value, part: Value) -> None:
+        if isinstance(given, dict):
+            env.update({text(name): None if value is None else text(value) for name, value in given.items()})
+        elif isinstance(given, list):
+            for item in given:
+                merge(item, part)
+        elif isinstance(given, StandIn):
+            env[given] = None
+        elif given is not None:
+            raise _not_a_table(given, part.place if isinstance(part, Template) else recipe.place.child("env"))
+
+    for part in recipe.env:
+        merge(fill(part, evaluate), part)
+    return env
+
+
+def _not_a_table(given: Value, place: Place) -> InputError:
+    return mistake(place, f"it gives {brief(given)}, not a table", 'Write variables as {"NAME": "value"}.')
+
+
+def _content(file: File, evaluate: Evaluate, sort_keys: bool) -> str:
+    if isinstance(file.content, (Template, Script)):
+        return file.content.text(evaluate)
+    content = _without_nulls(fill(file.content, evaluate))
+    if sort_keys:
+        return json.dumps(content, sort_keys=True)
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def _without_nulls(value: Value) -> Value:
+    if isinstance(value, dict):
+        return {text(key): _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return str(value) if isinstance(value, _Later) else value
+
+
+def per_node_files(recipe: Recipe, names: Names) -> frozenset[str]:
+    """The files that use `node_rank`, themselves or through another file's path."""
+    found: set[str] = set()
+    for _ in recipe.files:
+        found = {file.name for file in recipe.files if any(_by_node(e, names, found) for e in file.exprs())}
+    return frozenset(found)
+
+
+def differs_by_node(recipe: Recipe, names: Names) -> bool:
+    return any(_by_node(expr, names, set()) for expr in recipe.exprs())
+
+
+def _by_node(expr: Expr, names: Names, files: set[str]) -> bool:
+    if "node_rank" in expr.names - names.own:
+        return True
+    return bool(files) and (None in expr.files or not files.isdisjoint(expr.files))
+
+
+def file_function(recipe: Recipe, path: Callable[[str], str]) -> Callable[[Value], str]:
+    """What `file('NAME')` calls."""
+    known = [file.name for file in recipe.files]
+
+    def file(name: Value) -> str:
+        if name not in known:
+            raise Refusal(f"`files` has no {brief(name)}", suggest(text(name), known, "Add it to `files`."))
+        return path(name)
+
+    return file
+
+
+class _Later(int):
+    """A launch-time number in a plan: it compares as on the first node, and reads as `<node_rank>`."""
+
+    label: str
+
+    def __new__(cls, value: int, label: str) -> _Later:
+        number = super().__new__(cls, value)
+        number.label = label
+        return number
+
+    def __repr__(self) -> str:
+        return StandIn(f"<{self.label}>")
+
+    __str__ = __repr__
+
+    def __format__(self, spec: str) -> str:
+        format(int(self), spec)  # a bad format is a mistake now, not at launch
+        return repr(self)
+
+
+def _keep_label(name: str, sign: str) -> None:
+    def combine(left: Value, right: Value) -> Value:
+        if not isinstance(left, int) or not isinstance(right, int):
+            return NotImplemented
+        label = f"{getattr(left, 'label', left)} {sign} {getattr(right, 'label', right)}"
+        return _Later(getattr(operator, name)(int(left), int(right)), label)
+
+    setattr(_Later, f"__{name}__", combine)
+    setattr(_Later, f"__r{name}__", lambda right, left: combine(left, right))
+
+
+for _name, _sign in {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}.items():
+    _keep_label(_name, _sign)
+
+
+def planned_launch(recipe: Recipe, names: Names) -> Table:
+    """The launch-time names, left as `<trial_dir>` and the like."""
+    per_node = per_node_files(recipe, names)
+
+    def path(name: str) -> str:
+        return StandIn(f"<trial_dir>/node<node_rank>/{name}" if name in per_node else f"<trial_dir>/{name}")
+
+    return {
+        **{name: StandIn(f"<{name}>") for name in LAUNCH_TEXTS},
+        **{name: _Later(value, name) for name, value in LAUNCH_NUMBERS.items()},
+        FILE: file_function(recipe, path),
+    }
+
+
+def sample_launch(recipe: Recipe) -> Table:
+    """Launch-time values like real ones, to check a recipe with."""
+    return {
+        **{name: f"/{name}" for name in LAUNCH_TEXTS},
+        **LAUNCH_NUMBERS,
+        FILE: file_function(recipe, "/trial_dir/{}".format),
+    }

@@ -1,0 +1,201 @@
+"""Expands cases and grids into the points that pass `where`.
+
+Each `where` is tested as soon as its axes have values, so a rejected branch is never walked. An error
+on the way is held back, and is reported only if no `where` rejects the point.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from mpisweep.core.expr import Expr
+from mpisweep.core.problems import InputError, Place, Problems, mistake
+from mpisweep.core.scope import Names, Scope
+from mpisweep.core.sweep import Axis, Space
+from mpisweep.core.values import Table, Value, brief, describe
+
+MOST_BEFORE_WHERE = 20_000_000
+MOST_POINTS = 200_000
+
+
+@dataclass
+class _Level:
+    """One axis's loop. The first level has no axis: it stands for the case."""
+
+    axis: Axis | None
+    stale: list[str] = field(default_factory=list)  # derived values to forget when the axis moves
+    tests: list[tuple[int, Expr]] = field(default_factory=list)
+    below: int | None = None  # the points under one value, where that doesn't depend on the value
+
+
+class Expansion:
+    def __init__(self, space: Space, names: Names, place: Place, problems: Problems) -> None:
+        self._space, self._names, self._problems = space, names, problems
+        self._place = place.child("grid")
+        self._axes = space.axes
+        self._steps = 0
+        self.removed = [0] * len(space.where)  # a point counts for the first `where` that could tell
+
+    def points(self) -> list[Table]:
+        """Each point's axis values, in the order of the file."""
+        listed = sum(
+            math.prod(len(axis.values) for axis in grid if isinstance(axis.values, list))
+            for grid in self._space.grids
+        )
+        if listed * len(self._space.cases) > MOST_BEFORE_WHERE:
+            raise self._too_large(MOST_BEFORE_WHERE, "before")
+        found: list[Table] = []
+        layouts: dict[tuple[int, frozenset[str]], list[_Level]] = {}
+        for case in self._space.cases:
+            for number, grid in enumerate(self._space.grids):
+                key = (number, frozenset(case))
+                if key not in layouts:
+                    layouts[key] = self._layout([axis for axis in grid if axis.name not in case], case)
+                for point in self._walk(layouts[key], 0, self._names.scope(case), None):
+                    found.append(point)
+                    if len(found) > MOST_POINTS:
+                        raise self._too_large(MOST_POINTS, "after")
+        return found
+
+    def _too_large(self, limit: int, when: str) -> InputError:
+        message = f"there are more than {limit:,} points {when} `where`"
+        return mistake(self._place, message, "Use fewer axes or values, or split the sweep.")
+
+    def _layout(self, grid: list[Axis], case: Table) -> list[_Level]:
+        """Axes keep the file's order, except that one waits for the axes that its expression reads."""
+        given = {*case, *(axis.name for axis in grid)}
+
+        def needs(expr: Expr) -> set[str]:
+            return self._names.reach(expr.names, given) & (given - case.keys())
+
+        depth: dict[str, int] = {}
+        levels = [_Level(None)]
+        while len(depth) < len(grid):
+            axis = next(
+                axis
+                for axis in grid
+                if axis.name not in depth and (isinstance(axis.values, list) or needs(axis.values) <= set(depth))
+            )
+            depth[axis.name] = len(levels)
+            levels.append(_Level(axis))
+        for name, expr in self._names.derive.items():
+            if name not in given:
+                levels[max((depth[need] for need in needs(expr)), default=0)].stale.append(name)
+        for number, test in enumerate(self._space.where):
+            levels[max((depth[need] for need in needs(test)), default=0)].tests.append((number, test))
+        self._settle(levels, case, given)
+        return levels
+
+    def _settle(self, levels: list[_Level], case: Table, given: set[str]) -> None:
+        """Evaluates each axis that is the same for all points, and counts the points below each level."""
+        for level in levels[1:]:
+            assert level.axis is not None
+            values = level.axis.values
+            if isinstance(values, Expr) and not self._names.reach(values.names, given) & given:
+                try:
+                    level.axis = Axis(level.axis.name, _listing(level.axis, self._names.scope(case)))
+                except InputError:
+                    continue  # it is reported when a point gets there
+        fixed, below = 1, True
+        for level in reversed(levels):
+            level.below = fixed if below else None
+            if level.axis is not None and isinstance(level.axis.values, list):
+                fixed *= len(level.axis.values)
+            else:
+                below = False
+        if fixed > MOST_BEFORE_WHERE:
+            raise self._too_large(MOST_BEFORE_WHERE, "before")
+
+    def _values(self, level: _Level, scope: Scope) -> list[Value]:
+        values = [None] if level.axis is None else _listing(level.axis, scope)
+        self._steps += len(values)
+        if self._steps > 2 * MOST_BEFORE_WHERE:
+            raise self._too_large(MOST_BEFORE_WHERE, "before")
+        return values
+
+    @staticmethod
+    def _move(level: _Level, value: Value, scope: Scope) -> None:
+        if level.axis is not None:
+            scope[level.axis.name] = value
+            for name in level.stale:
+                scope.pop(name, None)
+
+    def _walk(self, levels: list[_Level], at: int, scope: Scope, held: InputError | None) -> Iterator[Table]:
+        level = levels[at]
+        try:
+            values = self._values(level, scope)
+        except InputError as error:
+            if error.problems and error.problems[0].place == self._place:
+                raise
+            self._report(held or error, levels, at, scope)
+            return
+        for value in values:
+            self._move(level, value, scope)
+            error_here = held
+            for number, test in level.tests:
+                try:
+                    if not test(scope):
+                        self.removed[number] += self._count(levels, at, scope)
+                        break
+                except InputError as error:
+                    error_here = error_here or error
+            else:
+                if at + 1 < len(levels):
+                    yield from self._walk(levels, at + 1, scope, error_here)
+                elif error_here:
+                    self._problems.take(error_here, describe(self._point(scope)))
+                else:
+                    yield self._point(scope)
+
+    def _report(self, error: InputError, levels: list[_Level], at: int, scope: Scope) -> None:
+        """An axis has no values here. That is a mistake unless `where` rejects all that lies below it."""
+        axis = levels[at].axis
+        assert axis is not None
+        later = [level.axis for level in levels[at:] if level.axis is not None]
+        for name in [name for level in levels[at:] for name in level.stale] + [axis.name for axis in later]:
+            scope.pop(name, None)
+        unknown = {axis.name}
+        rest = [_Level(None)]
+        for level in levels[at + 1 :]:
+            assert level.axis is not None
+            values = level.axis.values
+            if isinstance(values, Expr) and self._names.reach(values.names) & unknown:
+                unknown.add(level.axis.name)
+            else:
+                tests = [test for test in level.tests if not self._names.reach(test[1].names) & unknown]
+                rest.append(_Level(level.axis, level.stale, tests, 1))
+        for _ in self._walk(rest, 0, scope, error):
+            pass
+
+    def _count(self, levels: list[_Level], at: int, scope: Scope) -> int:
+        """The points below a rejected value. An axis that can't be worked out there counts as one value."""
+        below = levels[at].below
+        if below is not None:
+            return below
+        level = levels[at + 1]
+        try:
+            values = self._values(level, scope)
+        except InputError:
+            return level.below or 1
+        if level.below is not None:
+            return len(values) * level.below
+        total = 0
+        for value in values:
+            self._move(level, value, scope)
+            total += self._count(levels, at + 1, scope)
+        return total
+
+    def _point(self, scope: Scope) -> Table:
+        return {name: scope[name] for name in self._axes if name in scope}
+
+
+def _listing(axis: Axis, scope: Scope) -> list[Value]:
+    if isinstance(axis.values, list):
+        return axis.values
+    values = axis.values(scope)
+    if not isinstance(values, list):
+        message = f"`{axis.values.source}` gives {brief(values)}, not a list"
+        raise mistake(axis.values.place, message, "Put it in [ ], or move it to `derive`.")
+    return values

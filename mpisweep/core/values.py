@@ -1,0 +1,96 @@
+"""The JSON-like values that sweeps are made of, and how they read as text."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+Value = Any
+Table = dict[str, Value]
+
+
+def text(value: Value) -> str:
+    """A value inside text: JSON's words for booleans and null, a flat list with spaces between."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if value is None:
+        return "null"
+    if isinstance(value, list) and not any(isinstance(item, (list, dict)) for item in value):
+        return " ".join(map(text, value))
+    if isinstance(value, (list, dict)):
+        return json.dumps(value, ensure_ascii=False)
+    return str(value)
+
+
+def words(value: Value) -> list[str]:
+    """A value as words of a command: a list is several, and null is none."""
+    if isinstance(value, list):
+        return [word for item in value for word in words(item)]
+    return [] if value is None else [text(value)]
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
+def fingerprint(value: Value) -> str:
+    """Equal for equal values of any type, so that lists and tables can be keys."""
+    return json.dumps(value, sort_keys=True) if isinstance(value, (list, dict)) else repr(value)
+
+
+def describe(point: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name}={brief(value)}" for name, value in point.items())
+
+
+def brief(value: Value) -> str:
+    shown = json.dumps(value, ensure_ascii=False, default=str)
+    return shown if len(shown) <= 60 else shown[:57] + "..."
+
+
+def strict_json(value: Value) -> Value:
+    """The value with not-a-number and the infinities, which JSON lacks, as "nan", "inf" and "-inf"."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, dict):
+        return {key: strict_json(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [strict_json(item) for item in value]
+    return value
+
+
+_UNITS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[dhms])\s*")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d)")
+
+
+def seconds(value: Value) -> float:
+    """Reads 90, "90s", "1h30m" or "01:30:00". Raises ValueError for anything else, or for no time at all."""
+    total = math.nan
+    if is_number(value):
+        total = float(value)
+    elif isinstance(value, str):
+        given = value.strip().lower()
+        if clock := _CLOCK.fullmatch(given):
+            total = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3])
+        elif given and not _PART.sub("", given):
+            total = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(given))
+        elif re.fullmatch(r"\d+(\.\d+)?", given):
+            total = float(given)
+    if not 0 < total < math.inf:
+        raise ValueError(f"{brief(value)} is not a duration")
+    return total
+
+
+def span(total_s: float) -> str:
+    """A duration for people: 0.8s, 42s, 3m05s, 1h30m."""
+    if total_s < 9.95:
+        return f"{total_s:.1f}s".replace(".0s", "s")
+    minutes, rest = divmod(round(total_s), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02d}m"
+    return f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"

@@ -1,0 +1,41 @@
+"""The grid search: every trial that isn't pruned, in the file's order but lighter points first."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from mpisweep.core.agenda import Agenda
+from mpisweep.core.events import Ruled
+from mpisweep.core.plan import Plan, Trial
+from mpisweep.core.status import Status
+from mpisweep.search.pruning import Pruner
+
+
+class GridSearch:
+    def __init__(self, plan: Plan) -> None:
+        self._pruner = Pruner(plan)
+        heaviness = self._pruner.heaviness
+        self.order = heaviness.lighter_first(plan.trials) if heaviness else plan.trials
+        self.warnings = self._pruner.warnings
+        self._queue: deque[Trial] = deque()
+        self._waiting: set[str] = set()
+
+    def begin(self, agenda: Agenda) -> list[Ruled]:
+        self._waiting = {trial.id for trial in agenda.open} - agenda.held
+        self._queue = deque(self.order)
+        return self._drop(self._pruner.begin(trial for trial in agenda.open if trial.id not in agenda.forced))
+
+    def tell(self, trial: Trial, status: Status, metrics: dict[str, float]) -> list[Ruled]:
+        return self._drop(self._pruner.tell(trial, status, metrics))
+
+    def ask(self) -> Trial | None:
+        while self._queue:
+            trial = self._queue.popleft()
+            if trial.id in self._waiting:
+                self._pruner.withdraw(trial)
+                return trial
+        return None
+
+    def _drop(self, rulings: list[Ruled]) -> list[Ruled]:
+        self._waiting.difference_update(ruling.trial for ruling in rulings)
+        return rulings

@@ -1,0 +1,69 @@
+"""Which points are at least as heavy as which, by `prune.memory`.
+
+Points that are equal on every axis outside `prune.memory` form a family. Only inside a family can one
+point's out-of-memory say anything of another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from mpisweep.core.plan import Plan, Trial
+from mpisweep.core.sweep import MemoryOrder
+from mpisweep.core.values import Value, fingerprint, is_number
+
+Weights = tuple[int, ...]
+
+
+class Heaviness:
+    def __init__(self, plan: Plan, order: MemoryOrder) -> None:
+        signs = dict.fromkeys(order.rises_with, 1) | dict.fromkeys(order.falls_with, -1)
+        others = [axis for axis in plan.sweep.space.axes if axis not in signs and axis not in order.ignores]
+        values = {trial.id: _values(plan, trial, signs) for trial in plan.trials}
+        ranks = {
+            name: _ranks([*plan.sweep.space.listed.get(name, []), *(own[name] for own in values.values())])
+            for name in signs
+        }
+        self._weights: dict[str, Weights] = {}
+        self._families: dict[str, list[Trial]] = {}
+        families: dict[tuple[str, ...], list[Trial]] = {}
+        for trial in plan.trials:
+            own = values[trial.id]
+            self._weights[trial.id] = tuple(sign * ranks[n][fingerprint(own[n])] for n, sign in signs.items())
+            # A point that lacks a weighed axis can be compared only with others that lack it.
+            key = [fingerprint(trial.point.get(axis)) for axis in others]
+            key += [name for name in signs if own[name] is _MISSING]
+            self._families[trial.id] = families.setdefault(tuple(key), [])
+            self._families[trial.id].append(trial)
+
+    def at_least_as_heavy(self, trial: Trial) -> list[Trial]:
+        light = self._weights[trial.id]
+        return [
+            other
+            for other in self._families[trial.id]
+            if all(a >= b for a, b in zip(self._weights[other.id], light, strict=True))
+        ]
+
+    def lighter_first(self, trials: list[Trial]) -> list[Trial]:
+        """Each family keeps its places in the list, and fills them from its lightest point up."""
+        members: dict[int, list[Trial]] = {}
+        for trial in sorted(trials, key=lambda trial: self._weights[trial.id])[::-1]:
+            members.setdefault(id(self._families[trial.id]), []).append(trial)
+        return [members[id(self._families[trial.id])].pop() for trial in trials]
+
+
+_MISSING = ("missing",)
+
+
+def _values(plan: Plan, trial: Trial, names: Iterable[str]) -> dict[str, Value]:
+    scope = plan.scope(trial)
+    return {name: scope[name] if name in scope or name in plan.names.derive else _MISSING for name in names}
+
+
+def _ranks(listed: list[Value]) -> dict[str, int]:
+    """Values rank as they are first listed, but numbers, and booleans, rank by size among themselves."""
+    distinct = list({fingerprint(value): value for value in listed}.values())
+    for kind in (is_number, lambda value: isinstance(value, bool)):
+        by_size = iter(sorted(filter(kind, distinct)))
+        distinct = [next(by_size) if kind(value) else value for value in distinct]
+    return {fingerprint(value): rank for rank, value in enumerate(distinct)}

@@ -1,0 +1,55 @@
+"""Every path in an output folder."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    root: Path
+
+    @property
+    def journal(self) -> Path:
+        return self.root / "journal.jsonl"
+
+    @property
+    def lease(self) -> Path:
+        return self.root / "lease"
+
+    @staticmethod
+    def attempt_name(trial_id: str, trial_name: str, number: int) -> str:
+        """The journal records it, so that a renamed trial still finds its attempts."""
+        readable = re.sub(r"[^A-Za-z0-9_]+", "-", trial_name.replace("=", "")).strip("-")[:80]
+        return f"trials/{readable or 'trial'}-{trial_id}/attempt{number}"
+
+    def attempt(self, name: str) -> AttemptFolder:
+        return AttemptFolder(self.root / name)
+
+    def checkpoints(self, trial_id: str, repeat: int) -> Path:
+        return self.root / "checkpoints" / f"{trial_id}-{repeat}"
+
+
+@dataclass(frozen=True)
+class AttemptFolder:
+    root: Path
+
+    @property
+    def hostfile(self) -> Path:
+        return self.root / "hosts.txt"
+
+    @property
+    def samples(self) -> Path:
+        return self.root / "samples.json"
+
+    def log(self, node_rank: int) -> Path:
+        return self.root / f"node{node_rank}.log"
+
+    def script(self, node_rank: int = 0) -> Path:
+        return self.root / (f"repeat.node{node_rank}.sh" if node_rank else "repeat.sh")
+
+    def file(self, name: str, node_rank: int | None = None) -> Path:
+        """One of the sweep's `files`; with a node rank, that node's own copy."""
+        return self.root / name if node_rank is None else self.root / f"node{node_rank}" / name
