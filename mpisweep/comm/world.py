@@ -12,7 +12,6 @@ import pickle
 import sys
 import time
 from array import array
-from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from mpisweep.core.problems import Place, mistake
@@ -47,7 +46,6 @@ class World:
         self.rank: int = self._comm.Get_rank()
         self.size: int = self._comm.Get_size()
         self.deadline_s = deadline_s
-        self.sleep: Callable[[float], object] = time.sleep  # a rank may do its own work here
 
     def _wait(self, request: Any, *, first_sleep_s: float = _FIRST_SLEEP_S) -> None:
         waited, pause, last = 0.0, first_sleep_s, time.monotonic()
@@ -55,7 +53,7 @@ class World:
             if waited > self.deadline_s:
                 self._unfinished = request, sys._getframe(1).f_locals  # MPI may still write to its buffers
                 raise RankLost(f"a rank has not answered for {self.deadline_s:g} s")
-            self.sleep(pause)
+            time.sleep(pause)
             pause = min(pause * 1.5, _LONGEST_SLEEP_S)
             now = time.monotonic()
             waited, last = waited + min(now - last, _LONGEST_COUNTED_S), now

@@ -17,7 +17,9 @@ _MOST_FILES = 1000
 class Document:
     path: Path
     data: Table = field(default_factory=dict)
-    _origins: dict[KeyPath, tuple[Path, KeyPath]] = field(default_factory=dict)  # a key's file, and its key there
+    _origins: dict[KeyPath, tuple[Path, KeyPath]] = field(
+        default_factory=dict
+    )  # a key's file, and its key there
     _files_read: int = 0
 
     def _origin(self, *keys: str | int) -> tuple[Path, KeyPath]:
@@ -41,7 +43,9 @@ class Document:
         self._files_read += 1
         if named_by and path.resolve() in [link.resolve() for link in chain]:
             circle = " -> ".join(map(str, (*chain, path)))
-            raise mistake(named_by, f"these files include each other in a circle: {circle}", "Remove one link.")
+            raise mistake(
+                named_by, f"these files include each other in a circle: {circle}", "Remove one link."
+            )
         if named_by and (self._files_read > _MOST_FILES or len(chain) > 50):
             raise mistake(named_by, "too many files are included", "Merge some of them.")
         data = read_document(path, named_by)

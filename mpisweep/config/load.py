@@ -17,7 +17,18 @@ from mpisweep.core.metrics import REDUCERS, FileMetric, LogMetric, Metrics
 from mpisweep.core.problems import Place, Problems
 from mpisweep.core.shell import Script
 from mpisweep.core.status import Status
-from mpisweep.core.sweep import SIZE_NAMES, Axis, File, MemoryOrder, Objective, Recipe, Rule, Space, Sweep, Watch
+from mpisweep.core.sweep import (
+    SIZE_NAMES,
+    Axis,
+    File,
+    MemoryOrder,
+    Objective,
+    Recipe,
+    Rule,
+    Space,
+    Sweep,
+    Watch,
+)
 from mpisweep.core.template import TableTemplate, Template, exprs_in
 from mpisweep.core.values import Table, Value, brief, seconds
 
@@ -26,6 +37,7 @@ _PHRASES = ("oom", "infra", "failed", "done")
 _OUR_FILES = re.compile(r"(node\d+(\.log)?|repeat(\.node\d+)?\.sh|hosts\.txt|samples\.json)(/.*)?")
 _CITED = [
     ("where",),
+    ("command",),
     ("prune", "memory"),
     *(("prune", "memory", key) for key in ("rises_with", "falls_with", "ignores")),
     *(("objective", key) for key in ("minimize", "maximize", "per")),
@@ -46,7 +58,9 @@ def load_sweep(path: Path, settings: Sequence[str], problems: Problems) -> Sweep
 
 
 class _Builder:
-    def __init__(self, document: Document, model: SweepModel, dropped: set[KeyPath], problems: Problems) -> None:
+    def __init__(
+        self, document: Document, model: SweepModel, dropped: set[KeyPath], problems: Problems
+    ) -> None:
         self._document, self._model, self._dropped, self._problems = document, model, dropped, problems
 
     def sweep(self) -> Sweep:
@@ -103,7 +117,9 @@ class _Builder:
         if isinstance(given, list):
             return tuple(self._tree(item, *keys, position) for position, item in enumerate(given))
         if isinstance(given, dict):
-            entries = [(self._template(key, *keys, key), self._tree(v, *keys, key)) for key, v in given.items()]
+            entries = [
+                (self._template(key, *keys, key), self._tree(v, *keys, key)) for key, v in given.items()
+            ]
             return TableTemplate(tuple(entries))
         return given
 
@@ -118,9 +134,13 @@ class _Builder:
     def _space(self) -> Space:
         model = self._model
         union = isinstance(model.grid, list)
+        tables: list[Table] = (model.grid or [{}]) if union else [model.grid]
         grids = tuple(
-            tuple(self._axis(name, values, ("grid", position, name) if union else ("grid", name)) for name, values in grid.items())
-            for position, grid in enumerate(model.grid or [{}] if union else [model.grid])
+            tuple(
+                self._axis(name, values, ("grid", position, name) if union else ("grid", name))
+                for name, values in grid.items()
+            )
+            for position, grid in enumerate(tables)
         )
         cases = self._cases()
         listed: dict[str, list[Value]] = {}
@@ -129,7 +149,9 @@ class _Builder:
             from_grids = [(a.name, a.values) for grid in grids for a in grid if isinstance(a.values, list)]
             for name, values in from_cases if source == "cases" else from_grids:
                 listed.setdefault(name, []).extend(values)
-        derive = {keys[1]: BrokenExpr(Place("")) for keys in self._dropped if keys[0] == "derive" and keys[1:]}
+        derive = {
+            keys[1]: BrokenExpr(Place("")) for keys in self._dropped if keys[0] == "derive" and keys[1:]
+        }
         size = {name: self._expr(given, name) for name in SIZE_NAMES if (given := getattr(model, name))}
         return Space(
             params=model.params,
@@ -178,7 +200,9 @@ class _Builder:
     def _file(self, name: str, content: Value) -> File:
         keys = ("files", name)
         if "\0" in name or any(part in ("", ".", "..") for part in name.split("/")):
-            self._refuse(keys, "the name leads out of the attempt's folder", "Use a plain name, such as ds.json.")
+            self._refuse(
+                keys, "the name leads out of the attempt's folder", "Use a plain name, such as ds.json."
+            )
         elif _OUR_FILES.fullmatch(name):
             self._refuse(keys, "mpisweep writes a file of that name itself", "Choose another name.")
         if not isinstance(content, str):
@@ -191,7 +215,11 @@ class _Builder:
 
     def _watch(self) -> Watch:
         watch = self._model.watch
-        limits = {key: self._tree(given, "watch", key) for key in _LIMITS if (given := getattr(watch, key)) is not None}
+        limits = {
+            key: self._tree(given, "watch", key)
+            for key in _LIMITS
+            if (given := getattr(watch, key)) is not None
+        }
         for key in list(limits):
             if limits[key] is not False and not list(exprs_in(limits[key])):
                 try:
@@ -203,7 +231,9 @@ class _Builder:
             key: tuple(self._regex(source, "watch", key, n) for n, source in enumerate(getattr(watch, key)))
             for key in _PHRASES
         }
-        return Watch(limits, self._regex(watch.progress, "watch", "progress") if watch.progress else None, phrases)
+        return Watch(
+            limits, self._regex(watch.progress, "watch", "progress") if watch.progress else None, phrases
+        )
 
     def _metrics(self) -> Metrics:
         lost = [str(keys[1]) for keys in self._dropped if keys[0] == "metrics" and len(keys) == 2]

@@ -27,10 +27,14 @@ def apply_overrides(space: Space, settings: Iterable[str], read: set[str], probl
                 message = f"'{name}' is derived, in {derived.place.file}"
                 raise mistake(place, message, "Set a value that it is derived from.")
             if name not in settable:
-                raise mistake(place, f"the sweep has no param, axis or case key '{name}'", suggest(name, settable))
+                raise mistake(
+                    place, f"the sweep has no param, axis or case key '{name}'", suggest(name, settable)
+                )
             value = _read(given)
             if value == []:
-                raise mistake(place, "an axis needs a value", f"For an empty list as its value, write {name}=[[]].")
+                raise mistake(
+                    place, "an axis needs a value", f"For an empty list as its value, write {name}=[[]]."
+                )
             space = _set(space, name, value)
     return space
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from mpisweep.core.problems import InputError, Place, mistake
@@ -42,25 +43,29 @@ def read_text(path: Path, named_by: Place | None = None) -> str:
         return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise mistake(place.child(f"line {line}"), "this is not UTF-8 text", "Save the file as UTF-8.") from None
+        raise mistake(
+            place.child(f"line {line}"), "this is not UTF-8 text", "Save the file as UTF-8."
+        ) from None
 
 
 def read_document(path: Path, named_by: Place | None = None) -> Value:
     source, place = read_text(path, named_by), Place(str(path))
     if not source.strip():
         raise mistake(place, "the file is empty", "`mpisweep init demo` writes an example.")
-    return _parse_yaml(source, place) if path.suffix.lower() in (".yaml", ".yml") else parse_json(source, place)
+    return (
+        _parse_yaml(source, place) if path.suffix.lower() in (".yaml", ".yml") else parse_json(source, place)
+    )
 
 
 def parse_json(source: str, place: Place) -> Value:
     """JSON, with comments and trailing commas."""
 
-    def table(pairs: list[tuple[str, Value]]) -> Table:
-        result = dict(pairs)
-        if len(result) < len(pairs):
-            keys = [key for key, _ in pairs]
-            twice = next(key for key in keys if keys.count(key) > 1)
-            raise mistake(place, f"the key '{twice}' is given twice in one object", "Remove one of them.")
+    def table(pairs: Iterable[tuple[str, Value]]) -> Table:
+        result: Table = {}
+        for key, value in pairs:
+            if key in result:
+                raise mistake(place, f"the key '{key}' is given twice in one object", "Remove one of them.")
+            result[key] = value
         return result
 
     try:
@@ -83,7 +88,8 @@ def parse_json(source: str, place: Place) -> Value:
 
 
 def _parse_yaml(source: str, place: Place) -> Value:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     yaml = YAML(typ="safe", pure=True)
     yaml.constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
@@ -119,7 +125,11 @@ def _plain(document: Value, place: Place) -> Value:
         if isinstance(value, (list, tuple)):
             return [copy(item, depth + 1) for item in value]
         if isinstance(value, str):  # json5 leaves the two halves of an escaped emoji apart
-            return value if value.isascii() else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            return (
+                value
+                if value.isascii()
+                else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            )
         if value is None or isinstance(value, (bool, int, float)):
             return value
         raise mistake(place, f"it holds a {type(value).__name__}", "Use text, numbers, lists and objects.")

@@ -43,17 +43,24 @@ Command = Annotated[
         'Give a list of words, such as ["python", "train.py"]; no shell reads it.',
     ),
 ]
-Size = Annotated[Any, _shape(lambda v: _is_count(v) or isinstance(v, str), "Give a count from 1, or an expression.")]
+Size = Annotated[
+    Any, _shape(lambda v: _is_count(v) or isinstance(v, str), "Give a count from 1, or an expression.")
+]
 Duration = Annotated[
     Any,
-    _shape(lambda v: v is False or is_number(v) or isinstance(v, str), "Give seconds, 90s, 3m, 1h30m or false."),
+    _shape(
+        lambda v: v is False or is_number(v) or isinstance(v, str), "Give seconds, 90s, 3m, 1h30m or false."
+    ),
 ]
 Grid = Annotated[
-    Any, _shape(lambda v: isinstance(v, dict) or _list_of(v, dict), "Give an object of axes, or a list of them.")
+    Any,
+    _shape(lambda v: isinstance(v, dict) or _list_of(v, dict), "Give an object of axes, or a list of them."),
 ]
 Cases = Annotated[
     Any,
-    _shape(lambda v: bool(v) and (isinstance(v, str) or _list_of(v, dict)), "Give a list of objects, or a path."),
+    _shape(
+        lambda v: bool(v) and (isinstance(v, str) or _list_of(v, dict)), "Give a list of objects, or a path."
+    ),
 ]
 Env = Annotated[
     Any,
@@ -68,7 +75,10 @@ Content = Annotated[
 Preload = Annotated[
     Any,
     _shape(
-        lambda v: isinstance(v, bool) or (_list_of(v, str) and all(all(map(str.isidentifier, n.split("."))) for n in v)),
+        lambda v: (
+            isinstance(v, bool)
+            or (_list_of(v, str) and all(all(map(str.isidentifier, n.split("."))) for n in v))
+        ),
         'Give a list of modules, such as ["torch", "deepspeed"], or false.',
     ),
 ]
@@ -167,7 +177,17 @@ _EXPECTED = {
     "model_type": "an object",
     "greater_than_equal": "a number from 0",
 }
-_NOT_BUILT = {"repeats", "pack", "fallback", "log_format", "baseline", "model", "early_stop", "confirm", "mean_over"}
+_NOT_BUILT = {
+    "repeats",
+    "pack",
+    "fallback",
+    "log_format",
+    "baseline",
+    "model",
+    "early_stop",
+    "confirm",
+    "mean_over",
+}
 
 
 def validate(document: Document, problems: Problems) -> tuple[SweepModel, set[KeyPath]]:
@@ -179,7 +199,10 @@ def validate(document: Document, problems: Problems) -> tuple[SweepModel, set[Ke
         except ValidationError as failure:
             for error in failure.errors():
                 keys = error["loc"]
-                if not any(faulty[: len(keys) - 1] == keys[:-1] for faulty in dropped) or error["type"] != "missing":
+                if (
+                    not any(faulty[: len(keys) - 1] == keys[:-1] for faulty in dropped)
+                    or error["type"] != "missing"
+                ):
                     problems.add(document.place(*keys), *_explain(dict(error)))
                 dropped.add(keys)
             for error in failure.errors():
@@ -208,4 +231,7 @@ def _explain(error: dict[str, Any]) -> tuple[str, str]:
         return f"{given} doesn't fit here", str(error["ctx"]["error"])
     if kind == "literal_error":
         return f"{given} is not a choice", f"Use {error['ctx']['expected']}."
-    return f"{given} doesn't fit here", f"Give {_EXPECTED[kind]}." if kind in _EXPECTED else f"{error['msg']}."
+    return (
+        f"{given} doesn't fit here",
+        f"Give {_EXPECTED[kind]}." if kind in _EXPECTED else f"{error['msg']}.",
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from mpisweep.core.events import Ended, Event, Planned, Ruled, TrialDefined
-from mpisweep.core.history import History, Record
+from mpisweep.core.history import KILLED_REASON, History, Record
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.status import KEPT, Status
 from mpisweep.core.values import fingerprint, strict_json
@@ -42,7 +42,7 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
     """What the journal lacks of the plan."""
     events: list[Event] = []
     for trial in plan.trials:
-        point, derived = strict_json(trial.point), strict_json(trial.derived)
+        point, derived = (plan.secrets.hide(strict_json(values)) for values in (trial.point, trial.derived))
         defined = TrialDefined(trial.id, trial.name, point, derived, trial.nodes, trial.devices_per_node)
         if trial.id not in history.records or history.records[trial.id].trial != defined:
             events.append(defined)
@@ -50,7 +50,7 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
     planned = Planned(
         sweep.name,
         [trial.id for trial in plan.trials],
-        strict_json(plan.constants),
+        plan.secrets.hide(strict_json(plan.constants)),
         list(sweep.metrics.names),
         objective.metric if objective else None,
         bool(objective and objective.maximize),
@@ -59,12 +59,14 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
     return events + ([planned] if planned != history.plan else [])
 
 
-def close_abandoned(history: History) -> list[Ended]:
+def close_abandoned(history: History, why: str = KILLED_REASON) -> list[Ended]:
     """Ends the attempts that a dead run left open, and gives up a trial that keeps taking the job down."""
     events = []
-    for ended in history.abandoned():
+    for ended in history.abandoned(why):
         if history.records[ended.trial].kills + 1 >= MOST_KILLS:
-            reason = f"given up: the job went down {MOST_KILLS} times while it ran; --rerun failed tries again"
+            reason = (
+                f"given up: the job went down {MOST_KILLS} times while it ran; --rerun failed tries again"
+            )
             ended = Ended(ended.trial, ended.attempt, Status.FAILED, reason, "takes-job-down")
         events.append(ended)
     return events

@@ -88,7 +88,7 @@ class Attempt:
         if self._end_at is not None:
             return End(self.key, 0.0)
         self._expired = None if self._stopped else self._watcher.next_expiry()
-        return End(self.key, _GRACE_S)
+        return End(self.key, _GRACE_S, evidence=not self._stopped)
 
     def verdict(self) -> Verdict:
         reports = [self.reaped[node] for node in self.nodes]
@@ -102,11 +102,9 @@ class Attempt:
                     return _blame(report.node, report.phrase)
         if any(report.done for report in reports):
             return Verdict(Status.OK, "done")
-        causes = {
-            rank: cause
-            for rank, report in enumerate(reports)
-            if (cause := report.fatal if self._expired and report.exit_code is None else report.cause)
-        }
+        # A limit that ends a trial blames an error only if some process seemed to be dying of one.
+        blameless = self._expired and not any(report.fatal or report.exit_code for report in reports)
+        causes = {rank: report.cause for rank, report in enumerate(reports) if report.cause and not blameless}
         if found := root_cause(causes):
             return _blame(self.nodes[found[0]], found[1])
         if all(report.exit_code == 0 for report in reports):

@@ -28,7 +28,9 @@ def check_names(expr: Expr, known: Iterable[str], problems: Problems) -> Expr:
             mend = "Use it in `command`, `env` or `files`."
         elif name.isupper():
             message = f"unknown name '{name}'"
-            mend = suggest(name, known, f"For a variable write environ.{name}; for the shell's, $${{{name}}}.")
+            mend = suggest(
+                name, known, f"For a variable write environ.{name}; for the shell's, $${{{name}}}."
+            )
         else:
             message, mend = f"unknown name '{name}'", suggest(name, known - {FILE}, _UNKNOWN)
         problems.add(expr.place, message, mend)
@@ -84,14 +86,15 @@ def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
         check_names(expr, known | {"trial_id"}, problems)
 
     computed = {
-        name: check_names(expr, known | set(metrics.names), problems) for name, expr in metrics.computed.items()
+        name: check_names(expr, known | set(metrics.names), problems)
+        for name, expr in metrics.computed.items()
     }
     copies = {name: expr for name, expr in computed.items() if name in known and name in expr.names}
     computed = copies | in_order({name: computed[name] for name in computed if name not in copies}, problems)
 
     for rule in sweep.rules:
         if "seen" in rule.test.names - known and rule.after is None:
-            problems.add(rule.test.place, "`seen` needs \"after\"", 'Add "after": "ok" or "after": "oom".')
+            problems.add(rule.test.place, '`seen` needs "after"', 'Add "after": "ok" or "after": "oom".')
         check_names(rule.test, known | {"seen"}, problems)
         for key in _seen_keys(rule.test) - known - {*metrics.names, "get"}:
             mend = suggest(key, [*space.names, *metrics.names])

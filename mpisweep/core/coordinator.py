@@ -16,7 +16,17 @@ from mpisweep.core.attempt import Attempt, Verdict
 from mpisweep.core.diagnosis import Weight
 from mpisweep.core.events import Ended, Event, Launched, Ruled, RunEnded
 from mpisweep.core.history import History
-from mpisweep.core.messages import AttemptKey, Finish, Launch, NodeInfo, Order, Reaped, Report, Stop, as_ranges
+from mpisweep.core.messages import (
+    AttemptKey,
+    Finish,
+    Launch,
+    NodeInfo,
+    Order,
+    Reaped,
+    Report,
+    Stop,
+    as_ranges,
+)
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.pool import Pool
 from mpisweep.core.retry import Patience, Retries
@@ -48,6 +58,7 @@ class Coordinator:
         self._halt: RunEnded | None = None
         self._said: set[str] = set()
         self._step = Step()
+        self.launchable: set[str] = set()  # what this run would launch if it pruned nothing more
 
     def begin(self, rerun: Collection[Status] = (), remeasure: Callable[[], list[Event]] = list) -> Step:
         """Brings the history in line with the plan, and decides again what is pruned or skipped."""
@@ -63,6 +74,7 @@ class Coordinator:
         for trial in agenda.finished:
             rulings += self._tell(trial)
         decided = {ruling.trial: ruling for ruling in rulings}
+        self.launchable = {trial.id for trial in agenda.open} - agenda.held - decided.keys()
         for record in self._history.current():
             ruling = decided.get(record.trial.trial)
             if ruling != record.ruling:
@@ -71,7 +83,9 @@ class Coordinator:
 
     def due(self) -> float | None:
         """When `step` has to be called even if no node has news."""
-        return min((at for attempt in self._active.values() if (at := attempt.due()) is not None), default=None)
+        return min(
+            (at for attempt in self._active.values() if (at := attempt.due()) is not None), default=None
+        )
 
     def step(self, now: float, reports: Sequence[Report]) -> Step:
         self._step = Step()
@@ -99,7 +113,7 @@ class Coordinator:
         for note in notes:
             if note not in self._said:
                 self._said.add(note)
-                self._step.notes.append(note)
+                self._step.notes.append(self._plan.secrets.hide(note))
 
     def _stop(self, reason: str) -> None:
         if self._halt is None:
@@ -124,10 +138,12 @@ class Coordinator:
 
     def _launch(self, trial: Trial, cold: bool) -> None:
         pool, nodes = self.pool, self.pool.place(trial)
-        key = AttemptKey(trial.id, self._history.records[trial.id].attempts + 1)
+        record = self._history.records[trial.id]
+        key = AttemptKey(trial.id, record.attempts + 1)
+        meeting = pool.master_address(nodes), pool.ports[nodes[0]]
         event, order = self._describe(
             Launched(*key, "", [pool.nodes[node].host for node in nodes], pool.hardware(nodes)),
-            Launch(key, as_ranges(nodes), trial.values, "", pool.master_address(nodes), pool.ports[nodes[0]], cold),
+            Launch(key, as_ranges(nodes), trial.values, "", *meeting, cold, record.first_attempt),
         )
         self._active[key] = Attempt(key, trial, nodes, by_marks=self._plan.sweep.watch.progress is not None)
         self._record(event)
@@ -183,13 +199,14 @@ class Coordinator:
         ended = Ended(
             *attempt.key,
             verdict.status,
-            host + verdict.text,
+            self._plan.secrets.hide(host + verdict.text),
             verdict.rule,
             start="warm" if attempt.warm else "cold",
             wall_s=round(max(report.wall_s for report in reports.values()), 3),
             metrics=metrics.complete(measured, self._plan.scope(attempt.trial)),
-            digest=metrics.digest(),
+            digests=metrics.digests(),
             limit_s=getattr(attempt.trial.limits, verdict.rule) if by_limit else None,
+            node_rank=None if verdict.node is None else attempt.nodes.index(verdict.node),
         )
         return ended, any(samples.values())
 

@@ -74,8 +74,9 @@ class Ended:
     start: str | None = None
     wall_s: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
-    digest: str = ""  # of the definitions that `metrics` were read with
+    digests: dict[str, str] = field(default_factory=dict)  # of the definitions that `metrics` were read with
     limit_s: float | None = None  # the limit that `rule` names
+    node_rank: int | None = None  # where the cause was seen
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Measured:
     trial: str
     attempt: int
     metrics: dict[str, float]
-    digest: str
+    digests: dict[str, str]
 
 
 @dataclass(frozen=True)

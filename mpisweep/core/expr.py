@@ -156,13 +156,17 @@ class _Compiler:
             case ast.Subscript(value=holder, slice=key):
                 return _call("op_index", build(holder), build(key))
             case ast.Slice(lower, upper, step):
-                return _call("op_slice", *(build(part or ast.Constant(None)) for part in (lower, upper, step)))
+                return _call(
+                    "op_slice", *(build(part or ast.Constant(None)) for part in (lower, upper, step))
+                )
             case ast.Attribute(value=holder, attr=key) if not key.startswith("__"):
                 return _call("op_attribute", build(holder), ast.Constant(key))
             case ast.Call():
                 return self._call(node)
             case ast.JoinedStr(values=parts):
-                return _call("fn_join", ast.List([build(part) for part in parts], ast.Load()), ast.Constant(""))
+                return _call(
+                    "fn_join", ast.List([build(part) for part in parts], ast.Load()), ast.Constant("")
+                )
             case ast.FormattedValue(value, conversion, spec):
                 given = build(spec or ast.Constant(""))
                 return _call("op_formatted", build(value), ast.Constant(conversion), given)

@@ -30,7 +30,9 @@ class Budget:
 def _spend(steps: int) -> None:
     Budget.left -= steps
     if Budget.left < 0:
-        raise Refusal(f"it takes more than {MOST_STEPS:,} steps or items", "Make its ranges and lists shorter.")
+        raise Refusal(
+            f"it takes more than {MOST_STEPS:,} steps or items", "Make its ranges and lists shorter."
+        )
 
 
 def _size(value: Value) -> int:

@@ -9,6 +9,7 @@ from mpisweep.core.status import KEPT, Status
 from mpisweep.core.values import Table
 
 KILLED = "killed"  # the rule for an attempt that went down with its job, unasked
+KILLED_REASON = "the sweep was killed while it ran"
 UNPLANNED = Planned("", [], {}, [])
 
 
@@ -23,6 +24,7 @@ class Record:
     ruling: Ruled | None = None
     kills: int = 0  # attempts that went down with their job since the last kept verdict
     sequence: int = 0  # orders the verdicts
+    first_attempt: int = 1  # the first since the last kept verdict
 
     @property
     def attempts(self) -> int:
@@ -32,6 +34,12 @@ class Record:
     def params(self) -> Table:
         own = {**self.trial.point, **self.trial.derived}
         return own | {name: value for name, value in self.plan.constants.items() if name not in own}
+
+    @property
+    def values(self) -> Table:
+        """Its params and its size."""
+        nodes, devices = self.trial.nodes, self.trial.devices_per_node
+        return {"nodes": nodes, "devices_per_node": devices, "world_size": nodes * devices, **self.params}
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -55,7 +63,9 @@ class Record:
         if self.ruling:
             return self.ruling.reason
         if self._lacks_objective:
-            return f"it ran to its end without a finite {self.plan.objective}; check the log against `metrics`"
+            return (
+                f"it ran to its end without a finite {self.plan.objective}; check the log against `metrics`"
+            )
         return self.ended.reason if self.ended else ""
 
     @property
@@ -90,10 +100,11 @@ class History:
                 record.ended, record.sequence = event, self._verdicts
                 kept = event.final and event.status in KEPT
                 record.kills = 0 if kept else record.kills + (event.rule == KILLED)
+                record.first_attempt = event.attempt + 1 if kept else record.first_attempt
             case Measured():
                 record = self.records[event.trial]
                 if record.ended:
-                    record.ended = replace(record.ended, metrics=event.metrics, digest=event.digest)
+                    record.ended = replace(record.ended, metrics=event.metrics, digests=event.digests)
             case Ruled():
                 self.records[event.trial].ruling = None if event.status is Status.PENDING else event
 
@@ -103,12 +114,14 @@ class History:
 
     def retired(self) -> list[Record]:
         """The trials that were launched and are no longer in the sweep."""
-        return [record for record in self.records.values() if record.plan is not self.plan and record.launched]
+        return [
+            record for record in self.records.values() if record.plan is not self.plan and record.launched
+        ]
 
-    def abandoned(self) -> list[Ended]:
+    def abandoned(self, reason: str = KILLED_REASON) -> list[Ended]:
         """Verdicts for the attempts that a dead run left open."""
         return [
-            Ended(trial, record.attempts, Status.INTERRUPTED, "the sweep was killed while it ran", KILLED)
+            Ended(trial, record.attempts, Status.INTERRUPTED, reason, KILLED)
             for trial, record in self.records.items()
             if record.outcome is Status.RUNNING
         ]

@@ -26,7 +26,6 @@ class NodeInfo:
     host: str
     address: str
     port: int  # reserved for the next trial that this node leads
-    cores: int
     devices: int | None  # None: plain process slots, as many as a trial asks for
     hardware: str
 
@@ -96,7 +95,7 @@ class Launch:
     master_addr: str
     master_port: int
     cold: bool = False
-    repeat: int = 0
+    first_attempt: int = 1  # attempts that share it share a checkpoint folder
 
     def node_rank(self, node: int) -> int | None:
         before = 0
@@ -111,6 +110,7 @@ class Launch:
 class End:
     key: AttemptKey
     grace_s: float  # between SIGTERM and SIGKILL
+    evidence: bool = True  # False: no verdict will rest on the log, so the rest needn't be read
 
 
 @dataclass(frozen=True)

@@ -67,14 +67,18 @@ class Metrics:
     filed: dict[str, FileMetric] = field(default_factory=dict)
     computed: dict[str, Expr] = field(default_factory=dict)  # each after those that it reads
 
-    def digest(self) -> str:
-        """Changes when finished attempts have to be read again."""
-        logged = [(name, m.pattern.pattern, m.reduce, m.warmup) for name, m in sorted(self.logged.items())]
-        filed = [
-            (name, [getattr(part, "source", part) for part in m.path.parts], m.key)
-            for name, m in sorted(self.filed.items())
-        ]
-        return hashlib.sha256(ascii((logged, filed)).encode()).hexdigest()[:8]
+    def digests(self) -> dict[str, str]:
+        """For each measured metric, a text that changes when finished attempts have to be read again."""
+        definitions: dict[str, Value] = {
+            **{name: (m.pattern.pattern, m.reduce, m.warmup) for name, m in self.logged.items()},
+            **{
+                name: ([getattr(p, "source", p) for p in m.path.parts], m.key)
+                for name, m in self.filed.items()
+            },
+        }
+        return {
+            name: hashlib.sha256(ascii(given).encode()).hexdigest()[:8] for name, given in definitions.items()
+        }
 
     def reduce(self, samples: Mapping[str, Sequence[float]]) -> dict[str, float]:
         values = {name: metric.value(samples.get(name, ())) for name, metric in self.logged.items()}

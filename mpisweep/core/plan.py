@@ -10,8 +10,16 @@ from mpisweep.core.checks import check_names, check_sweep
 from mpisweep.core.expr import Expr
 from mpisweep.core.identity import Identifier
 from mpisweep.core.problems import InputError, Problems, mistake
-from mpisweep.core.render import Request, check_request, differs_by_node, planned_launch, render, sample_launch
+from mpisweep.core.render import (
+    Request,
+    check_request,
+    differs_by_node,
+    planned_launch,
+    render,
+    sample_launch,
+)
 from mpisweep.core.scope import CONTEXT_NAMES, Context, Names, Scope
+from mpisweep.core.secrets import Secrets
 from mpisweep.core.space import Expansion
 from mpisweep.core.sweep import SIZE_NAMES, Sweep
 from mpisweep.core.template import exprs_in, fill
@@ -28,6 +36,7 @@ class Trial:
     nodes: int
     devices_per_node: int
     limits: Limits
+    launcher: str
     program: tuple[str, ...]  # the command's first words, to see before any launch that they exist
 
     @property
@@ -43,6 +52,7 @@ class Plan:
     trials: list[Trial]
     removed: list[int]  # by each `where`
     warnings: list[str]
+    secrets: Secrets
     chosen: frozenset[str] | None = None  # the trials that --only lets run
 
     def scope(self, trial: Trial) -> Scope:
@@ -68,7 +78,10 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     points: list[Table] = []
     with problems.catching():
         points = expansion.points()
-    maker = _TrialMaker(sweep, names)
+    secrets = Secrets()
+    secrets.learn_env(context.environ)
+    secrets.learn_params(sweep.space.params)
+    maker = _TrialMaker(sweep, names, secrets)
     trials: dict[str, Trial] = {}
     twins: list[tuple[Table, Table]] = []
     chosen = set()
@@ -85,15 +98,18 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     if not problems and not trials:
         _nothing_passes(sweep, expansion.removed, problems)
     if not problems and only and not chosen:
-        problems.add(only.place, f"`{only.source}` is true for no trial", "See `mpisweep plan` for the trials.")
+        problems.add(
+            only.place, f"`{only.source}` is true for no trial", "See `mpisweep plan` for the trials."
+        )
     problems.raise_any()
     listed = _with_distinct_names(list(trials.values()))
-    return Plan(sweep, names, listed, expansion.removed, _warn(twins), frozenset(chosen) if only else None)
+    limited = frozenset(chosen) if only else None
+    return Plan(sweep, names, listed, expansion.removed, _warn(twins), secrets, limited)
 
 
 class _TrialMaker:
-    def __init__(self, sweep: Sweep, names: Names) -> None:
-        self._sweep, self._names = sweep, names
+    def __init__(self, sweep: Sweep, names: Names, secrets: Secrets) -> None:
+        self._sweep, self._names, self._secrets = sweep, names, secrets
         self._identifier = Identifier(sweep.recipe, names)
         self._by_node = differs_by_node(sweep.recipe, names)
         self._paths = [metric.path for metric in sweep.metrics.filed.values()]
@@ -106,13 +122,19 @@ class _TrialMaker:
             derived = {name: scope[name] for name in sweep.space.derive}
             nodes, devices = (self._count(name, scope) for name in SIZE_NAMES)
             if scope["world_size"] != nodes * devices:
-                message = f"it is {brief(scope['world_size'])}, but {nodes} nodes x {devices} devices are taken"
+                message = (
+                    f"it is {brief(scope['world_size'])}, but {nodes} nodes x {devices} devices are taken"
+                )
                 raise mistake(sweep.place.child("world_size"), message, "Set `nodes` and `devices_per_node`.")
-            program = self._try_recipe(scope, nodes)
+            request = self._try_recipe(scope, nodes)
+            program = () if {"PATH", "PYTHONPATH"} & request.env.keys() else tuple(request.command[:2])
             trial_id = self._identifier.id(scope)
             scope.setdefault("trial_id", trial_id)
-            name = self._name(point, scope)
-            return Trial(trial_id, name, point, derived, nodes, devices, self._limits(scope), program)
+            self._secrets.learn_params({**point, **derived})
+            name = self._secrets.hide(self._name(point, scope))
+            return Trial(
+                trial_id, name, point, derived, nodes, devices, self._limits(scope), request.launcher, program
+            )
         except InputError as error:
             raise self._all_mistakes(error, point) from None
 
@@ -125,15 +147,16 @@ class _TrialMaker:
         scope[name] = int(value)
         return int(value)
 
-    def _try_recipe(self, scope: Scope, nodes: int) -> tuple[str, ...]:
+    def _try_recipe(self, scope: Scope, nodes: int) -> Request:
         """Fills the recipe in as the last node and the first would."""
         recipe = self._sweep.recipe
         for node_rank in (nodes - 1, 0) if self._by_node else (0,):
             launched = self._names.launch_scope(scope, {**self._launch, "node_rank": node_rank})
             request = render(recipe, launched.evaluate)
             check_request(request, recipe.place)
+            self._secrets.learn_env(request.env)
             fill(self._paths, launched.evaluate)
-        return () if "PATH" in request.env else tuple(request.command[:2])
+        return request
 
     def _name(self, point: Table, scope: Scope) -> str:
         if self._sweep.trial_name:
@@ -171,7 +194,9 @@ def _nothing_passes(sweep: Sweep, removed: list[int], problems: Problems) -> Non
     counts = [f"`{test.source}` removed {n}" for test, n in zip(sweep.space.where, removed, strict=True) if n]
     if counts:
         place = sweep.places.get("where", sweep.place)
-        problems.add(place, f"no point passes: {'; '.join(counts)}", "Loosen it, or use more nodes or devices.")
+        problems.add(
+            place, f"no point passes: {'; '.join(counts)}", "Loosen it, or use more nodes or devices."
+        )
     else:
         problems.add(sweep.place.child("grid"), "there is no point to try", "Give each axis a value.")
 

@@ -16,6 +16,8 @@ from mpisweep.core.sweep import LAUNCHERS, File, Recipe
 from mpisweep.core.template import Evaluate, Template, fill
 from mpisweep.core.values import Table, Value, brief, text, words
 
+SAMPLE_ROOT = "/known-at-launch/"
+
 
 @dataclass(frozen=True)
 class Request:
@@ -172,7 +174,7 @@ def planned_launch(recipe: Recipe, names: Names) -> Table:
 def sample_launch(recipe: Recipe) -> Table:
     """Launch-time values like real ones, to check a recipe with."""
     return {
-        **{name: f"/{name}" for name in LAUNCH_TEXTS},
+        **{name: f"{SAMPLE_ROOT}{name}" for name in LAUNCH_TEXTS},
         **LAUNCH_NUMBERS,
-        FILE: file_function(recipe, "/trial_dir/{}".format),
+        FILE: file_function(recipe, lambda name: SAMPLE_ROOT + name),
     }

@@ -53,7 +53,11 @@ _IN_CODE = {
     '"': _Frame(_In.DOUBLE, '"'),
 }
 _OPENERS = {_In.CODE: _IN_CODE, _In.DOUBLE: _EXPANSIONS, _In.DOCUMENT: _EXPANSIONS}
-_NESTED = {"))": {"(": _Frame(_In.UNQUOTABLE, ")")}, ")": {"(": _Frame(_In.UNQUOTABLE, ")")}, "}": _EXPANSIONS}
+_NESTED = {
+    "))": {"(": _Frame(_In.UNQUOTABLE, ")")},
+    ")": {"(": _Frame(_In.UNQUOTABLE, ")")},
+    "}": _EXPANSIONS,
+}
 _DOCUMENTS = (_In.DOCUMENT, _In.RAW_DOCUMENT)
 
 

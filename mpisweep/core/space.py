@@ -76,7 +76,8 @@ class Expansion:
             axis = next(
                 axis
                 for axis in grid
-                if axis.name not in depth and (isinstance(axis.values, list) or needs(axis.values) <= set(depth))
+                if axis.name not in depth
+                and (isinstance(axis.values, list) or needs(axis.values) <= set(depth))
             )
             depth[axis.name] = len(levels)
             levels.append(_Level(axis))

@@ -57,7 +57,9 @@ class Pruner:
                 scope = self._plan.scope(trial)
                 seen = {**scope, "world_size": scope["world_size"], **metrics}
                 hit = [other for other in self._open.values() if self._holds(rule, other, seen)]
-                rulings += self._close([Ruled(other.id, Status.PRUNED, rule.reason, trial.id) for other in hit])
+                rulings += self._close(
+                    [Ruled(other.id, Status.PRUNED, rule.reason, trial.id) for other in hit]
+                )
         return rulings
 
     def _holds(self, rule: Rule, trial: Trial, seen: Table) -> bool:

@@ -67,7 +67,9 @@ def _lines(path: Path) -> Iterator[tuple[int, int, Value]]:
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
-        raise mistake(Place(str(path)), f"it can't be read: {error.strerror}", "Check its permissions.") from None
+        raise mistake(
+            Place(str(path)), f"it can't be read: {error.strerror}", "Check its permissions."
+        ) from None
 
 
 def _events(path: Path) -> Iterator[tuple[int, int, Event | None]]:
@@ -87,7 +89,9 @@ def _events(path: Path) -> Iterator[tuple[int, int, Event | None]]:
 def _check_header(path: Path, record: Value) -> None:
     version = record.get("format") if isinstance(record, dict) and record.get("event") == "journal" else None
     if not isinstance(version, int):
-        raise mistake(Place(str(path)), "this is not a journal of mpisweep's", "Choose another output folder.")
+        raise mistake(
+            Place(str(path)), "this is not a journal of mpisweep's", "Choose another output folder."
+        )
     if version > FORMAT:
         message = f"it has format {version}, and this release reads up to {FORMAT}"
         raise mistake(Place(str(path), "format"), message, "Upgrade mpisweep.")

@@ -161,3 +161,15 @@ class Lease:
             for leftover in self._folder.root.glob(".lease-*"):
                 shutil.rmtree(leftover, ignore_errors=True)
             shutil.rmtree(self._folder.lease, ignore_errors=True)
+
+
+def sees_lease(folder: OutputFolder, owner: Owner, patience_s: float = 10.0) -> bool:
+    """Whether this node shares the folder with the owner. NFS may take a while to show it."""
+    deadline = time.monotonic() + patience_s
+    while (found := read_owner(folder)) is None or found[0] != owner:
+        if time.monotonic() > deadline:
+            return False
+        with contextlib.suppress(OSError):
+            os.listdir(folder.root)  # makes NFS forget that the name was missing
+        time.sleep(0.2)
+    return True

@@ -28,8 +28,9 @@ class OutputFolder:
     def attempt(self, name: str) -> AttemptFolder:
         return AttemptFolder(self.root / name)
 
-    def checkpoints(self, trial_id: str, repeat: int) -> Path:
-        return self.root / "checkpoints" / f"{trial_id}-{repeat}"
+    def checkpoints(self, trial_id: str, first_attempt: int) -> Path:
+        """Retries share one. A finished trial that is run again gets a new one, and so starts afresh."""
+        return self.root / "checkpoints" / f"{trial_id}-{first_attempt}"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""Checks a sweep and shows what it would run. It launches and writes nothing."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+
+from mpisweep.cli import run
+
+EXAMPLE = "mpisweep plan grid.json --nodes 4 --devices 8"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    run.add_arguments(parser)
+    parser.add_argument("--nodes", type=run.count, metavar="N", help="the nodes to plan for (default: 1)")
+    parser.add_argument("--json", action="store_true", help="print one object a line for each trial")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from dataclasses import replace
+
+    from mpisweep.host import environment
+    from mpisweep.host.machine import Machine
+    from mpisweep.report import plans
+    from mpisweep.runtime.planning import prepare
+    from mpisweep.search.pruning import ruled_out
+
+    options = run.options(arguments)
+    machine = Machine.find(os.environ)
+    if options.devices:  # they are the compute nodes', which this machine needn't have
+        machine = replace(machine, accelerators=None)
+    prepared = prepare(
+        options, [machine.share(0, 1, options.devices)], environment.cleared(os.environ), arguments.nodes
+    )
+    plan = prepared.plan
+    trials = [trial for trial in plan.trials if plan.chosen is None or trial.id in plan.chosen]
+    if arguments.json:
+        lines = plans.as_json(plan, trials)
+    else:
+        lines = plans.as_text(plan, trials, ruled_out(plan), prepared.context.allocation_nodes)
+    for line in lines:
+        print(line)
+    sys.stdout.flush()
+    for warning in (*prepared.warnings, *prepared.missing):
+        print(f"warning: {warning}", file=sys.stderr)
+    return 0

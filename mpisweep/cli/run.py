@@ -1,0 +1,82 @@
+"""Runs a sweep, or resumes it. The word `run` may be left out."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from mpisweep.core.status import KEPT, Status
+from mpisweep.core.values import seconds
+from mpisweep.runtime.options import RANK_TIMEOUT_S, Options
+
+EXAMPLE = "mpiexec -n 4 -ppn 1 python -m mpisweep grid.json --set steps=50"
+
+
+def count(given: str) -> int:
+    if not given.isdecimal() or int(given) < 1:
+        raise argparse.ArgumentTypeError(f"'{given}' is not a count; give a whole number from 1 up")
+    return int(given)
+
+
+def _devices(given: str) -> int | tuple[str, ...]:
+    if "," not in given and not given.startswith(("GPU-", "MIG-")):
+        return count(given)
+    ids = tuple(name.strip() for name in given.split(",") if name.strip())
+    if not ids or len(set(ids)) < len(ids):
+        raise argparse.ArgumentTypeError("give a count such as 4, or distinct ids such as 2,3")
+    return ids
+
+
+def _statuses(given: str) -> frozenset[Status]:
+    try:
+        return KEPT if given == "all" else frozenset(Status(name.strip()) for name in given.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give `all`, or statuses from: {', '.join(Status)}") from None
+
+
+def _duration(given: str) -> float:
+    try:
+        return seconds(given)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}; write 90s, 3m or 01:30:00") from None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sweep", type=Path, metavar="SWEEP", help="the sweep file: JSON, or YAML by its extension")
+    add("--out", type=Path, metavar="DIR", help="the output folder (default: runs/NAME)")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="override a value; a list makes an axis",
+    )
+    add("--only", metavar="EXPR", help="launch only the trials for which EXPR is true")
+    add(
+        "--rerun",
+        type=_statuses,
+        default=frozenset(),
+        metavar="STATUS[,..]|all",
+        help="run these trials again",
+    )
+    add("--devices", type=_devices, metavar="N|ID,ID,..", help="each node's devices (default: detected)")
+    add(
+        "--rank-timeout",
+        type=_duration,
+        default=RANK_TIMEOUT_S,
+        metavar="DURATION",
+        help="end the job when a rank hasn't answered for this long (default: 2m)",
+    )
+
+
+def options(given: argparse.Namespace) -> Options:
+    return Options(
+        given.sweep, given.out, tuple(given.set), given.only, given.rerun, given.devices, given.rank_timeout
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mpisweep.runtime.loop import run
+
+    return run(options(arguments))

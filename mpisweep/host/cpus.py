@@ -1,0 +1,62 @@
+"""The node's cores, and its memory killer."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+
+_ENOUGH = 0.75  # a mask with this share of the cores leaves the rest out on purpose, as for the system
+
+
+def current_mask() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def read_setting(path: str) -> str:
+    """A file of /proc or /sys, or nothing where this system lacks it."""
+    try:
+        with open(path) as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def physical_cores(mask: Iterable[int]) -> int:
+    return len(
+        {
+            read_setting(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
+            for cpu in mask
+        }
+    )
+
+
+def widen_mask() -> None:
+    """Undoes a launcher's pinning, which children would inherit. The job's cpuset still holds."""
+    if hasattr(os, "sched_setaffinity"):
+        given = current_mask()
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(0, range(max(os.sysconf("SC_NPROCESSORS_CONF"), max(given) + 1)))
+            if physical_cores(given) > _ENOUGH * physical_cores(current_mask()):
+                os.sched_setaffinity(0, given)
+
+
+def cpu_model() -> str:
+    named = re.search(r"^model name\s*: (.+)", read_setting("/proc/cpuinfo"), re.MULTILINE)
+    return " ".join(named[1].split()) if named else os.uname().machine
+
+
+def oom_kills() -> int | None:
+    """How many processes the kernel has killed for memory: in our cgroup, else on the whole node."""
+    counters: list[str] = []
+    for line in read_setting("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if "memory" in controllers.split(","):
+            counters.insert(0, f"/sys/fs/cgroup/memory{group}/memory.oom_control")
+        elif not controllers:
+            counters.append(f"/sys/fs/cgroup{group}/memory.events")
+    for path in (*counters, "/proc/vmstat"):
+        if counted := re.search(r"^oom_kill (\d+)", read_setting(path), re.MULTILINE):
+            return int(counted[1])
+    return None

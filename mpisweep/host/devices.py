@@ -1,0 +1,110 @@
+"""The node's accelerators, found without importing torch."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import subprocess
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from mpisweep.host.cpus import read_setting
+
+VISIBILITY = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "ROCR_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
+_SLACK_MIB = 256
+_FREE_WITHIN_S = 60.0
+
+
+@dataclass(frozen=True)
+class Accelerators:
+    kind: str  # a key of VISIBILITY
+    model: str
+    ids: tuple[str, ...]  # as the visibility variable names them
+
+
+def _nvidia_smi(fields: str) -> list[list[str]]:
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    rows = [[cell.strip() for cell in line.split(",")] for line in answer.splitlines()]
+    return [row for row in rows if len(row) == fields.count(",") + 1]
+
+
+def _cuda() -> Accelerators | None:
+    rows = _nvidia_smi("index,name,memory.total")
+    if not rows:
+        return None
+    _, name, mib = rows[0]
+    model = f"{name} {round(int(mib) / 1024)} GiB" if mib.isdigit() else name
+    return Accelerators("cuda", model, tuple(row[0] for row in rows))
+
+
+def _rocm() -> Accelerators | None:
+    nodes = map(read_setting, glob.glob("/sys/class/kfd/kfd/topology/nodes/*/properties"))
+    targets = [found[1] for node in nodes if (found := re.search(r"gfx_target_version ([1-9]\d*)", node))]
+    if not targets or not os.path.isdir(os.environ.get("ROCM_PATH", "/opt/rocm")):  # else a laptop's graphics
+        return None
+    return Accelerators("rocm", f"AMD gfx {targets[0]}", tuple(map(str, range(len(targets)))))
+
+
+def _xpu() -> Accelerators | None:
+    """Intel's data centre GPUs, a tile a device."""
+    cards = [
+        card
+        for card in glob.glob("/sys/class/drm/card*")
+        if read_setting(f"{card}/device/vendor") == "0x8086"
+        and read_setting(f"{card}/device/device").startswith("0x0bd")
+    ]
+    tiles = sum(len(glob.glob(f"{card}/gt/gt[0-9]*")) or 1 for card in cards)
+    return Accelerators("xpu", "Intel Data Center GPU Max", tuple(map(str, range(tiles)))) if tiles else None
+
+
+def detect(environ: Mapping[str, str]) -> Accelerators | None:
+    """Only those within an inherited mask."""
+    found = _cuda() or _rocm() or _xpu()
+    if found and VISIBILITY[found.kind] in environ:
+        mask = [name.strip() for name in environ[VISIBILITY[found.kind]].split(",")]
+        ids = tuple(
+            name for name in mask if name in found.ids or re.fullmatch(r"(GPU|MIG)-.+|\d+\.\d+", name)
+        )
+        return replace(found, ids=ids) if ids else None
+    return found
+
+
+def _used_mib(kind: str, ids: tuple[str, ...]) -> dict[str, int]:
+    if kind == "cuda":
+        rows = _nvidia_smi("index,uuid,memory.used")
+        ours = [row for row in rows if any(name == row[0] or row[1].startswith(name) for name in ids)]
+        return {index: int(used) for index, _, used in ours if used.isdigit()}
+    paths = glob.glob("/sys/class/drm/renderD*/device/mem_info_vram_used") if kind == "rocm" else []
+    return {path: int(used) >> 20 for path in paths if (used := read_setting(path)).isdigit()}
+
+
+@dataclass(frozen=True)
+class IdleMemory:
+    """What the devices held before any trial. A driver frees a dead process's memory only after a while."""
+
+    devices: Accelerators
+    used_mib: dict[str, int]
+    patience_s: float = _FREE_WITHIN_S
+
+    @classmethod
+    def measure(cls, devices: Accelerators) -> IdleMemory | None:
+        used = _used_mib(devices.kind, devices.ids)
+        return cls(devices, used) if used else None
+
+    def wait(self) -> str:
+        """Waits until the memory is free again. If it never is, says how much is held."""
+        deadline = time.monotonic() + self.patience_s
+        while True:
+            now = _used_mib(self.devices.kind, self.devices.ids)
+            held = max((used - self.used_mib.get(device, used) for device, used in now.items()), default=0)
+            if held <= _SLACK_MIB:
+                return ""
+            if time.monotonic() >= deadline:
+                return f"{held} MiB of device memory is still held after a trial"
+            time.sleep(0.1)

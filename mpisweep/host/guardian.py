@@ -1,0 +1,154 @@
+"""The guardian of one attempt on one node: it starts the job, logs its output and ends its whole tree.
+
+It says `Gone` only when `waitpid` finds no child and the devices' memory is free. If the rank's channel
+closes, it kills the tree at once. The only order that it takes is a grace period, which means "end it".
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn, Protocol
+
+from mpisweep.host import torchrun, tree
+from mpisweep.host.channel import Channel, Closed, readable
+from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Spoke, boot_command
+from mpisweep.host.output import Output
+
+_LINGER_S = 0.2  # for a `tee` or the like to finish after the job's first process has
+
+
+class WarmStart(Protocol):
+    def __call__(self, job: Job, guardian: Channel, pipes: list[int]) -> Callable[[], None]:
+        """Runs in the job's first process. Returns only in a worker, with what that worker must call."""
+
+
+def guard(job: Job, rank: Channel, warm: WarmStart | None) -> Callable[[], None]:
+    """Call it in a freshly forked process. It returns only in a warm worker."""
+    os.setsid()
+    tree.become_subreaper()
+    tree.outlast_signals()
+    rank.send(Born(os.getpid()))
+    try:
+        output = Output(job.log, job.processes if job.torchrun and job.processes > 1 else 0)
+    except OSError as error:
+        rank.send(LogFailed(error.strerror or str(error)))
+        rank.send(Gone())
+        os._exit(0)
+    from_job, to_guardian = Channel.pair()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    first = os.fork()
+    if first:
+        to_guardian.close()
+        for descriptor in output.writing_ends:
+            os.close(descriptor)
+        _Guardian(job, first, rank, from_job, output).run()
+    os.setsid()
+    for own in (rank, from_job, output):
+        own.close()
+    shared, *pipes = output.writing_ends
+    os.dup2(shared, 1)
+    os.dup2(shared, 2)
+    os.close(shared)
+    tree.default_signals()
+    return warm(job, to_guardian, pipes) if warm else _start_cold(job, to_guardian, pipes)
+
+
+def _start_cold(job: Job, guardian: Channel, pipes: list[int]) -> NoReturn:
+    command = job.command
+    if job.torchrun:
+        for descriptor in (guardian.fileno(), *pipes):
+            os.set_inheritable(descriptor, True)
+        command = [*boot_command("torchrun"), *torchrun.cold_arguments(job, guardian, pipes)]
+    try:
+        os.execvpe(command[0], command, job.env)
+    except OSError as error:
+        print(f"error: {command[0]} can't be run: {error.strerror}", file=sys.stderr, flush=True)
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+class _Guardian:
+    def __init__(self, job: Job, first: int, rank: Channel, from_job: Channel, output: Output) -> None:
+        self._job, self._first, self._rank, self._output = job, first, rank, output
+        self._channels = {channel.fileno(): channel for channel in (rank, from_job)}
+        self._kill_at: float | None = None
+        self._asked = False
+        self._last_spoke = 0.0
+        self._log_failed = False
+        self._wakeup, writing = os.pipe()
+        os.set_blocking(writing, False)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def run(self) -> NoReturn:
+        try:
+            while self._reap() and (self._kill_at is None or time.monotonic() < self._kill_at):
+                self._wait()
+        finally:
+            with contextlib.suppress(OSError):  # where there are no subreapers, its group is all we know
+                if sys.platform != "linux":
+                    os.killpg(self._first, signal.SIGKILL)
+            cleared = tree.kill_descendants()
+        for descriptor in list(self._channels):
+            while descriptor in self._channels and self._channels[descriptor].ready():
+                self._hear(self._channels[descriptor])
+        self._output.drain(last=True)
+        self._report_output()
+        leftover = "" if cleared else "a trial's process could not be killed"
+        if self._job.idle_memory and self._rank.fileno() in self._channels:
+            leftover = self._job.idle_memory.wait() or leftover
+        self._rank.send(Gone(leftover))
+        os._exit(0)
+
+    def _reap(self) -> bool:
+        codes, any_left = tree.reap()
+        if self._first in codes and not self._asked:
+            for channel in list(self._channels.values()):  # a worker's own status comes first
+                while channel is not self._rank and channel.fileno() in self._channels and channel.ready():
+                    self._hear(channel)
+            self._output.drain()
+            self._rank.send(Exited(codes[self._first]))
+            self._kill_at = time.monotonic() + _LINGER_S
+        return any_left
+
+    def _wait(self) -> None:
+        timeout = None if self._kill_at is None else self._kill_at - time.monotonic()
+        for descriptor in readable([self._wakeup, *self._channels, *self._output.pipes], timeout):
+            if descriptor == self._wakeup:
+                os.read(descriptor, 4096)
+            elif descriptor in self._channels:
+                self._hear(self._channels[descriptor])
+            elif descriptor in self._output.pipes:
+                self._output.copy(descriptor)
+        self._report_output()
+
+    def _hear(self, channel: Channel) -> None:
+        try:
+            message = channel.receive()
+        except (Closed, pickle.UnpicklingError):
+            del self._channels[channel.fileno()]
+            message = 0.0 if channel is self._rank else None
+        if channel is self._rank:
+            self._end(grace_s=message)
+        elif message is not None and not self._asked:
+            self._output.drain()  # so that the log already says why
+            self._rank.send(message)
+
+    def _end(self, grace_s: float) -> None:
+        self._asked = True
+        self._kill_at = min(time.monotonic() + grace_s, self._kill_at or float("inf"))
+        if grace_s:
+            tree.signal_descendants(signal.SIGTERM, signal.SIGCONT)
+
+    def _report_output(self) -> None:
+        if self._output.error and not self._log_failed:
+            self._log_failed = True
+            self._rank.send(LogFailed(self._output.error))
+        if self._output.held_back and time.monotonic() > self._last_spoke + 0.25:
+            self._output.held_back, self._last_spoke = False, time.monotonic()
+            self._rank.send(Spoke())

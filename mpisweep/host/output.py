@@ -1,0 +1,97 @@
+"""Joins the output of a node's processes into one log, a whole line at a time.
+
+Where torchrun starts several workers, each has its own pipe and its lines get the prefix `[proc N] `. So
+two workers' lines never run into each other, and a reader knows who printed what.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from dataclasses import dataclass
+
+_CHUNK = 1 << 16
+_PIPE_BYTES = 1 << 20
+
+
+def prefix(local_rank: int | str) -> str:
+    return f"[proc {local_rank}] "
+
+
+@dataclass
+class _Stream:
+    prefix: bytes
+    partial: bytes = b""
+
+
+class Output:
+    def __init__(self, log: str, workers: int) -> None:
+        """`workers` is how many get a pipe of their own, beside the launcher's."""
+        self.error = ""
+        self.held_back = False
+        self._whole_lines = workers > 0
+        self._streams: dict[int, _Stream] = {}
+        self.writing_ends: list[int] = []  # the launcher's first
+        for label in ["", *map(prefix, range(workers))]:
+            reading, writing = os.pipe()
+            os.set_blocking(reading, False)
+            self._streams[reading] = _Stream(label.encode())
+            self.writing_ends.append(writing)
+        self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+    @property
+    def pipes(self) -> list[int]:
+        return list(self._streams)
+
+    def close(self) -> None:
+        """Closes the guardian's side."""
+        for descriptor in (self._log, *self._streams):
+            os.close(descriptor)
+
+    def copy(self, pipe: int) -> bool:
+        """Copies one chunk. False if there was none."""
+        stream = self._streams[pipe]
+        try:
+            data = os.read(pipe, _CHUNK)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._finish(stream)
+            del self._streams[pipe]
+            os.close(pipe)
+        elif self._whole_lines:
+            data = stream.partial + data
+            end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1  # a last \r may be half of \r\n
+            end = end or (len(data) if len(data) >= _CHUNK else 0)
+            stream.partial = data[end:]
+            self.held_back |= end == 0
+            self._write_lines(stream, data[:end])
+        else:
+            self._write(data)
+        return bool(data)
+
+    def drain(self, *, last: bool = False) -> None:
+        """Copies all that has been written so far, however fast more comes."""
+        for pipe in self.pipes:
+            size = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) if hasattr(fcntl, "F_GETPIPE_SZ") else _PIPE_BYTES
+            for _ in range(size // _CHUNK + 2):
+                if not self.copy(pipe):
+                    break
+        for stream in self._streams.values() if last else ():
+            self._finish(stream)
+
+    def _finish(self, stream: _Stream) -> None:
+        self._write_lines(stream, stream.partial)
+        stream.partial = b""
+
+    def _write_lines(self, stream: _Stream, data: bytes) -> None:
+        if data:
+            lines = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\n")
+            self._write(stream.prefix + lines.replace(b"\n", b"\n" + stream.prefix) + b"\n")
+
+    def _write(self, data: bytes) -> None:
+        try:
+            while data and not self.error:
+                data = data[os.write(self._log, data) :]
+        except OSError as error:
+            self.error = error.strerror or str(error)

@@ -1,0 +1,53 @@
+"""Which code an attempt ran: library versions, the git revision and the script's hash."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.metadata
+import platform
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+
+from mpisweep import __version__
+from mpisweep.host import fidelity
+
+_LIBRARIES = ("torch", "deepspeed", "numpy", "transformers", "megatron-core", "triton", "mpi4py")
+
+
+def versions(also: Iterable[str]) -> dict[str, str]:
+    found = {"python": platform.python_version(), "mpisweep": __version__}
+    for name in (*_LIBRARIES, *(module.partition(".")[0] for module in also)):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found.setdefault(name, importlib.metadata.version(name))
+    return found
+
+
+def git_revision() -> str | None:
+    """Of the working folder, with "-dirty" if tracked files differ."""
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", *arguments]
+        return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.strip()
+
+    revision = None
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        revision = git("rev-parse", "HEAD")
+        revision += "-dirty" if git("status", "--porcelain", "--untracked-files=no") else ""
+    return revision
+
+
+def script_hash(command: list[str], env: Mapping[str, str]) -> str | None:
+    """Of the script or module that Python or a shell is given, else of the program."""
+    call = fidelity.python_call(command, env)
+    scripts = [word for word in command[1:3] if word.endswith((".py", ".sh"))]
+    if not isinstance(call, str):
+        path = fidelity.source_file(call, env)
+    else:
+        path = scripts[0] if scripts else shutil.which(command[0], path=env.get("PATH"))
+    try:
+        with open(path or "", "rb") as file:
+            return hashlib.sha256(file.read(1 << 24)).hexdigest()[:16]
+    except OSError:
+        return None

@@ -1,0 +1,156 @@
+"""The rank's side of its processes: it keeps the spawner and the resident processes, and starts jobs.
+
+Nothing here waits, since the rank must keep joining collectives. A spawner or resident process that
+has died is replaced when it is next needed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+import psutil
+
+from mpisweep.host import fidelity, tree
+from mpisweep.host.channel import Channel, Closed
+from mpisweep.host.environment import is_read_at_start
+from mpisweep.host.jobs import Born, Job, Preload, Preloaded, PythonCall, boot_command
+
+_MOST_RESIDENTS = 4
+_PRELOAD_S = 600.0
+
+
+class Resident:
+    def __init__(self, request: Preload, channel: Channel) -> None:
+        self.request, self.channel = request, channel
+        self.process: psutil.Process | None = None
+        self.answer: Preloaded | None = None
+        self.dead = False
+        self._deadline = time.monotonic() + _PRELOAD_S
+
+    def poll(self) -> None:
+        try:
+            while not self.dead and self.channel.ready():
+                message = self.channel.receive()
+                if isinstance(message, Born):
+                    self.process = psutil.Process(message.pid)
+                else:
+                    self.answer = message
+        except (Closed, psutil.Error):
+            self.close()
+        if self.answer is None and time.monotonic() > self._deadline:
+            self.answer = Preloaded(frozenset(), f"preloading took more than {_PRELOAD_S:g} s")
+            self.close()
+
+    def serves(self, request: Preload) -> bool:
+        """Whether the imports would have come out the same in the request's environment."""
+        if replace(request, env=self.request.env) != self.request:
+            return False
+        read = self.answer.read if self.answer else frozenset()
+        differing = {name for name, _ in request.env.items() ^ self.request.env.items()}
+        return not any(name in read or is_read_at_start(name) for name in differing)
+
+    def close(self) -> None:
+        self.dead = True
+        self.channel.close()
+        if self.process:
+            with contextlib.suppress(psutil.Error):
+                self.process.kill()
+
+
+class Starter:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        """Make it before MPI_Init: on some fabrics, a later fork can corrupt registered memory."""
+        self._env = dict(env)
+        self._residents: list[Resident] = []
+        self._others: set[int] = set()
+        self.never_warm = ""  # why no further resident process is tried
+        tree.become_subreaper()
+        self._start_spawner()
+
+    def _start_spawner(self) -> None:
+        self._channel, theirs = Channel.pair()
+        self._spawner = subprocess.Popen(
+            [*boot_command("spawner"), str(theirs.fileno())],
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,  # an inherited one would keep mpiexec alive
+            stderr=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+        theirs.close()
+
+    def spare_other_children(self) -> None:
+        """Call it after MPI_Init, which may have started a daemon of its own."""
+        self._others = {child.pid for child in psutil.Process().children()} - {self._spawner.pid}
+
+    def _replace_dead_spawner(self) -> None:
+        if self._spawner.poll() is not None or self._channel.ready():  # it never speaks, but to hang up
+            self._channel.close()
+            self._spawner.kill()
+            self._spawner.wait()
+            for resident in self._residents:  # no subreaper would be left between them and init
+                resident.close()
+            self._start_spawner()
+
+    def start(self, request: Job | Preload, resident: Resident | None = None) -> Channel:
+        """A channel to the new guardian or resident process. If it never starts, the channel closes."""
+        if resident is None:
+            self._replace_dead_spawner()
+        ours, theirs = Channel.pair()
+        (resident.channel if resident else self._channel).send(request, theirs)
+        theirs.close()
+        return ours
+
+    def resident(self, request: Preload) -> Resident:
+        """One that serves the request. It may still be importing, or have found itself unsafe."""
+        self._replace_dead_spawner()
+        for resident in self._residents:
+            resident.poll()
+        self._residents = [r for r in self._residents if not r.dead or (r.answer and r.answer.unsafe)]
+        found = next((resident for resident in self._residents if resident.serves(request)), None)
+        if found:
+            self._residents.remove(found)
+        else:
+            found = Resident(request, self.start(request))
+            found.channel.send(request)
+            if len(self._residents) >= _MOST_RESIDENTS:
+                self._residents.pop(0).close()
+        self._residents.append(found)
+        return found
+
+    def kill_strays(self) -> bool:
+        """Ends what a dead guardian left behind. True once nothing of it is left."""
+        living = [r.process.pid for r in self._residents if r.process and not r.dead]
+        return tree.kill_strays({self._spawner.pid, *living}, self._others)
+
+    def close(self) -> None:
+        for resident in self._residents:
+            resident.close()
+        self._residents = []
+        self._channel.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._spawner.wait(timeout=5)
+        deadline = time.monotonic() + 2
+        while not self.kill_strays() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def warm_request(
+    job: Job, modules: tuple[str, ...] | None, accelerator: str | None
+) -> tuple[Preload, PythonCall] | str:
+    """What a warm start of the job needs, or why it starts cold; "" where nobody expects it warm."""
+    wanted = modules if modules is not None else ("torch",) if job.torchrun else ()
+    if not wanted:
+        return ""
+    call = fidelity.python_call(job.command, job.env)
+    if isinstance(call, str):
+        return call or ("the command is not a Python one" if modules else "")
+    if job.torchrun and "torch" not in wanted:
+        wanted = (*wanted, "torch")
+    request = Preload(wanted, call.flags, call.import_folder(), job.env, accelerator)
+    return fidelity.early_setting(call, job.env, wanted) or (request, call)

@@ -1,0 +1,136 @@
+"""Runs the real torchrun in this process, with one change: how it starts a worker.
+
+`SubprocessHandler._popen` is replaced, so that each worker gets its own pipe, a failure is known the
+moment it happens, and a warm worker can stand in for a new interpreter. That hook is private to torch.
+Where it is missing, torchrun starts its workers itself: cold, and with their output mixed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import astuple
+from typing import Any
+
+from mpisweep.host.channel import Channel
+from mpisweep.host.jobs import Exited, Job, Rendezvous
+
+Start = Callable[[int, dict[str, str]], int]  # a worker's local rank and environment, to its process id
+
+_PORT_WAIT_S = 60.0
+
+
+def options(nodes: int, processes: int, node_rank: object, address: str, port: object) -> list[str]:
+    return [
+        f"--nnodes={nodes}",
+        f"--nproc-per-node={processes}",
+        f"--node-rank={node_rank}",
+        f"--master-addr={address}",
+        f"--master-port={port}",
+        "--no-python",
+    ]
+
+
+def escaped(command: list[str]) -> list[str]:
+    """The command as torchrun's last arguments. It would expand `$local_rank` and `$$` in them."""
+    return ["--", command[0], *(word.replace("$", "$$") for word in command[1:])]
+
+
+def worker_handler() -> Any:
+    """torchrun's class for one worker, or None if it lacks the hook."""
+    from torch.distributed.elastic.multiprocessing import api
+
+    handler = getattr(api, "SubprocessHandler", None)
+    return handler if hasattr(handler, "_popen") else None
+
+
+def run(command: list[str], processes: int, meeting: Rendezvous, guardian: Channel, start: Start) -> None:
+    from torch.distributed import run as torchrun
+
+    if handler := worker_handler():
+        workers = _Workers(guardian, start)
+        handler._popen = lambda _handler, _command, env: workers.start(env)
+    if meeting.node_rank:
+        _wait_for_port(meeting.address, meeting.port)
+    given = options(meeting.nodes, processes, meeting.node_rank, meeting.address, meeting.port)
+    torchrun.main(["--monitor-interval=0.02", *given, *escaped(command)])
+
+
+def _wait_for_port(address: str, port: int) -> None:
+    """A node that connects before the first one listens loses up to a second to torch's back-off."""
+    deadline, pause = time.monotonic() + _PORT_WAIT_S, 0.005
+    while time.monotonic() < deadline:
+        try:
+            socket.create_connection((address, port), timeout=5).close()
+        except OSError:
+            time.sleep(pause)
+            pause = min(pause * 1.2, 0.25)
+        else:
+            return
+
+
+class _Workers:
+    def __init__(self, guardian: Channel, start: Start) -> None:
+        self._guardian, self._start = guardian, start
+        self._failed = False
+
+    def start(self, env: dict[str, str]) -> _Worker:
+        local_rank = int(env["LOCAL_RANK"])
+        return _Worker(self._start(local_rank, env), lambda code: self._ended(code, local_rank))
+
+    def _ended(self, code: int, local_rank: int) -> None:
+        """Only the first failure is a worker's own: torchrun kills the others."""
+        if code and not self._failed:
+            self._failed = True
+            self._guardian.send(Exited(code, local_rank))
+
+
+class _Worker:
+    """As much of `subprocess.Popen` as torchrun uses."""
+
+    def __init__(self, pid: int, ended: Callable[[int], None]) -> None:
+        self.pid, self._ended = pid, ended
+        self.returncode: int | None = None
+
+    def poll(self) -> int | None:
+        if self.returncode is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            if pid:
+                self.returncode = os.waitstatus_to_exitcode(status)
+                self._ended(self.returncode)
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int:
+        began = time.monotonic()
+        while (code := self.poll()) is None:
+            if timeout is not None and time.monotonic() > began + timeout:
+                raise subprocess.TimeoutExpired(str(self.pid), timeout)
+            time.sleep(0.005)
+        return code
+
+
+def cold_arguments(job: Job, guardian: Channel, pipes: list[int]) -> list[str]:
+    assert job.torchrun is not None
+    return [json.dumps([job.processes, astuple(job.torchrun), guardian.fileno(), pipes]), *job.command]
+
+
+def main() -> None:
+    """A cold start: a new interpreter for torchrun, and another for each worker."""
+    (processes, meeting, guardian, pipes), command = json.loads(sys.argv[1]), sys.argv[2:]
+    started = []  # a `Popen` that is let go reaps its process behind our back
+
+    def start(local_rank: int, env: dict[str, str]) -> int:
+        output = pipes[local_rank] if pipes else None
+        started.append(
+            subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
+        )
+        if output is not None:
+            os.close(output)
+        return started[-1].pid
+
+    run(command, processes, Rendezvous(*meeting), Channel(guardian), start)

@@ -1,0 +1,98 @@
+"""Owning a process tree: adopting its orphans, and ending all of it and nothing else.
+
+A subreaper inherits every orphan below it, however it detached itself. So its descendants are exactly
+the processes that it started, and when `waitpid` finds no child, none of them is left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Collection, Iterator
+
+import psutil
+
+UNKILLABLE_AFTER_S = 30.0
+_PR_SET_CHILD_SUBREAPER = 36
+_SCHEDULERS_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def become_subreaper() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def outlast_signals() -> None:
+    """A scheduler signals every process of a job, and those that clean up must be the last to go."""
+    for number in _SCHEDULERS_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+
+def default_signals() -> None:
+    """Leaves nothing ignored or blocked for a program that is about to be executed."""
+    for number in (*_SCHEDULERS_SIGNALS, signal.SIGQUIT, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+@contextlib.contextmanager
+def never_unwinding() -> Iterator[None]:
+    """For a forked process, in which an exception must not reach its parent's code."""
+    try:
+        yield
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(70)
+
+
+def reap() -> tuple[dict[int, int], bool]:
+    """The exit codes of the children that have ended, and whether any child is left."""
+    codes: dict[int, int] = {}
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return codes, False
+        if pid == 0:
+            return codes, True
+        codes[pid] = os.waitstatus_to_exitcode(status)
+
+
+def signal_descendants(*numbers: int) -> None:
+    for process in psutil.Process().children(recursive=True):
+        for number in numbers:
+            with contextlib.suppress(psutil.Error):  # psutil makes sure that the id wasn't reused
+                process.send_signal(number)
+
+
+def kill_descendants() -> bool:
+    """False if some could not be killed, as when one is stuck inside a driver."""
+    deadline, pause = time.monotonic() + UNKILLABLE_AFTER_S, 0.002
+    while reap()[1]:
+        if time.monotonic() > deadline:
+            return False
+        signal_descendants(signal.SIGKILL)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.2)
+    return True
+
+
+def kill_strays(keep: Collection[int], keep_trees: Collection[int]) -> bool:
+    """One pass over the descendants that nobody guards any more. True once there are none."""
+    me = psutil.Process()
+    spared = {*keep, *keep_trees}
+    for pid in keep_trees:
+        with contextlib.suppress(psutil.Error):
+            spared.update(child.pid for child in psutil.Process(pid).children(recursive=True))
+    strays = [process for process in me.children(recursive=True) if process.pid not in spared]
+    for process in strays:
+        with contextlib.suppress(psutil.Error, ChildProcessError):
+            process.kill()
+            os.waitpid(process.pid, os.WNOHANG)
+    return not strays

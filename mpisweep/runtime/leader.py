@@ -1,0 +1,199 @@
+"""Rank 0's side of the loop: it gives the coordinator's decisions their effect on disk and on the console.
+
+Nothing is ordered or shown until the journal holds it. If the folder can't be written, the sweep stops,
+and nothing more is recorded or launched.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from mpisweep import __version__
+from mpisweep.core.agenda import close_abandoned, superseded
+from mpisweep.core.coordinator import Coordinator, Step
+from mpisweep.core.events import Ended, Launched, RunBegan, RunEnded
+from mpisweep.core.messages import AttemptKey, Finish, Launch, NodeInfo, Order, Reaped, Report, Stop
+from mpisweep.core.problems import InputError, Place, mistake
+from mpisweep.core.status import ExitStatus, Status
+from mpisweep.host import provenance
+from mpisweep.report.console import Console
+from mpisweep.runtime.materials import Materials, runnable
+from mpisweep.runtime.options import Options
+from mpisweep.runtime.planning import Prepared
+from mpisweep.runtime.remeasure import read_series, remeasure
+from mpisweep.store.journal import Journal, read_history
+from mpisweep.store.lease import Lease
+from mpisweep.store.paths import OutputFolder
+from mpisweep.store.samples import write_samples
+
+
+@contextlib.contextmanager
+def _setting_up(folder: OutputFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"the output folder can't be written: {error.strerror}"
+        raise mistake(Place(str(folder.root)), message, "Free some space, or choose another --out.") from None
+
+
+class Leader:
+    def __init__(self, prepared: Prepared, nodes: Sequence[NodeInfo], environ: Mapping[str, str]) -> None:
+        """Takes the output folder, but records nothing yet. Raises `InputError`."""
+        if prepared.missing:
+            raise InputError(*prepared.missing)
+        plan, self._folder = prepared.plan, prepared.folder
+        self._prepared, self._nodes, self._environ = prepared, nodes, environ
+        sweep = plan.sweep
+        self.materials = Materials(
+            sweep.recipe, plan.names, sweep.metrics, sweep.watch, plan.secrets, self._folder
+        )
+        self._names = {trial.id: trial.name for trial in plan.trials}
+        self._versions = provenance.versions(sweep.recipe.preload or ())
+        self._revision = provenance.git_revision()
+        self._launches: dict[AttemptKey, Launch] = {}
+        self._journal: Journal | None = None
+        self._unwritable = ""
+        self._waiting: list[Report] = []
+        with _setting_up(self._folder):
+            self.lease = Lease(self._folder)
+
+    def begin(self, options: Options) -> None:
+        prepared, plan = self._prepared, self._prepared.plan
+        self._history, whole = read_history(self._folder.journal)
+        self._console = Console(self._history, self._folder.root)
+        self._coordinator = Coordinator(plan, self._history, prepared.search, self._nodes, self._describe)
+        warnings = list(prepared.warnings)
+        if changed := superseded(plan, self._history):
+            warnings.append(
+                f"{changed} finished trial(s) will run anew, because their command, env, files, launcher, "
+                "size or version changed; `results --all` still shows the old ones"
+            )
+        context = prepared.context
+        devices = min(node.devices or 1 for node in self._nodes)
+        began = RunBegan(__version__, len(self._nodes), devices, context.cores_per_node)
+        self._history.apply(began)
+        with _setting_up(self._folder):
+            step = self._coordinator.begin(
+                options.rerun, lambda: remeasure(plan, self._history, self.materials)
+            )
+            self._journal = Journal(self._folder.journal, whole)
+            self._journal.append([began, *step.events])
+        self._console.begin(began, step.events, warnings, self._coordinator.launchable)
+        self._started = False
+
+    def _describe(self, event: Launched, launch: Launch) -> tuple[Launched, Launch]:
+        launch = replace(
+            launch, folder=OutputFolder.attempt_name(event.trial, self._names[event.trial], event.attempt)
+        )
+        self._launches[launch.key] = launch
+        event = replace(event, folder=launch.folder, versions=self._versions, revision=self._revision)
+        with contextlib.suppress(InputError):  # the nodes will fail the attempt with it
+            request = self.materials.request(launch, 0)
+            generated = any(word.startswith(str(self._folder.root)) for word in request.command[:2])
+            event = replace(
+                event,
+                command=self._prepared.plan.secrets.hide(request.command),
+                launcher=request.launcher,
+                script_hash=None
+                if generated
+                else provenance.script_hash(runnable(request.command), self._environ),
+            )
+        return event, launch
+
+    def due(self) -> bool:
+        at = self._coordinator.due()
+        return not self._started or bool(self._waiting) or (at is not None and time.monotonic() >= at)
+
+    def decide(self, reports: list[Report]) -> list[Order]:
+        self._started = True
+        reports, self._waiting = [*self._waiting, *self._with_series(reports)], []
+        step = self._coordinator.step(time.monotonic(), reports)
+        if not self._unwritable:
+            try:
+                self._carry_out(step)
+            except OSError as error:
+                self._unwritable = (
+                    f"{error.filename or self._folder.journal} can't be written: {error.strerror}"
+                )
+                self._console.say(
+                    f"error: {self._unwritable}. All that was recorded is kept; mend that, and run again."
+                )
+                self._waiting.append(Stop(0, self._unwritable))
+        return [order for order in map(self._checked, step.orders) if order]
+
+    def _checked(self, order: Order) -> Order | None:
+        if self._unwritable and isinstance(order, Launch):  # it is ended without having started
+            self._waiting += [Reaped(order.key, node, 0, None) for span in order.nodes for node in span]
+            return None
+        if isinstance(order, Finish):
+            if self._unwritable:
+                return Finish(ExitStatus.STOPPED)
+            pool = self._coordinator.pool
+            self._console.finish(
+                {pool.nodes[node].host: pool.faults[node] for node in pool.repeat_offenders()}
+            )
+        return order
+
+    def _with_series(self, reports: list[Report]) -> Iterator[Report]:
+        """Reads from the logs what was too long to send, once for each distinct set of steps."""
+        seen = set()
+        for report in reports:
+            if isinstance(report, Reaped) and report.withheld and (report.key, report.withheld) not in seen:
+                seen.add((report.key, report.withheld))
+                launch = self._launches[report.key]
+                folder, node_rank = self._folder.attempt(launch.folder), launch.node_rank(report.node) or 0
+                series = read_series(
+                    folder, node_rank, self.materials.metrics.logged, launch.values["devices_per_node"]
+                )
+                report = replace(report, series=series)
+            yield report
+
+    def _carry_out(self, step: Step) -> None:
+        assert self._journal is not None
+        if step.events and not self.lease.held():
+            raise OSError(0, "another run has taken the folder over, or it was removed")
+        unsaved = None
+        for name, samples in step.samples.items():
+            try:
+                write_samples(self._folder.attempt(name), samples)
+            except OSError as error:  # the verdict may still fit in the journal
+                unsaved = error
+        events = [event for event in step.events if not (unsaved and isinstance(event, (Launched, RunEnded)))]
+        self._journal.append(events)
+        self._console.show(events, step.notes)
+        if unsaved:
+            raise unsaved
+        for event in events:
+            if isinstance(event, Ended):
+                del self._launches[AttemptKey(event.trial, event.attempt)]
+            elif isinstance(event, Launched):
+                self._make_folder(event)
+
+    def _make_folder(self, event: Launched) -> None:
+        assert self._journal is not None
+        try:
+            with contextlib.suppress(InputError):
+                self.materials.write_shared(
+                    self._launches[AttemptKey(event.trial, event.attempt)], event.hosts
+                )
+        except OSError as error:
+            reason = f"its folder can't be written: {error.strerror}"
+            self._journal.append([Ended(event.trial, event.attempt, Status.INTERRUPTED, reason, "stopped")])
+            raise
+
+    def abandon(self, reason: str) -> None:
+        """The job is about to be aborted."""
+        if self._journal and not self._unwritable and self.lease.held():
+            with contextlib.suppress(OSError):
+                self._journal.append(
+                    [*close_abandoned(self._history, reason), RunEnded(ExitStatus.ABORTED, reason)]
+                )
+
+    def close(self) -> None:
+        if self._journal:
+            self._journal.close()
+            self._journal = None
+        self.lease.release()

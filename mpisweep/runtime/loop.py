@@ -1,0 +1,195 @@
+"""The program that every rank runs, and the only caller of collectives.
+
+Each round, a rank polls its own node and joins an all-reduce that asks "has anyone news?". On news, all
+reports are gathered to rank 0, which decides, and its orders are broadcast. No collective depends on
+anything that one rank alone knows, and an exception on any rank aborts the whole job.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from mpisweep.comm.world import RankLost, World
+from mpisweep.core.messages import Finish, NodeInfo
+from mpisweep.core.problems import InputError, Place, mistake
+from mpisweep.core.status import ExitStatus
+from mpisweep.host import cpus, environment
+from mpisweep.host.machine import Machine
+from mpisweep.host.network import Ports
+from mpisweep.host.starter import Starter
+from mpisweep.report.errors import show_mistakes
+from mpisweep.runtime.materials import Materials
+from mpisweep.runtime.node import Node
+from mpisweep.runtime.options import Options
+from mpisweep.store.lease import Owner, sees_lease
+
+if TYPE_CHECKING:
+    from mpisweep.runtime.leader import Leader
+
+T = TypeVar("T")
+
+_TICK_S = 0.025
+_SET_UP_FACTOR = 10  # planning, and reading old logs again, may hold rank 0 up for long
+_LEADERS_HEAD_START_S = 5.0  # when a rank is lost, rank 0 gets to write the journal before another aborts
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+
+
+def run(options: Options) -> int:
+    """Runs the sweep on this rank, and returns the exit status that all ranks share."""
+    environ = dict(os.environ)
+    cpus.widen_mask()
+    starter = Starter(environment.cleared(environ))
+    try:
+        machine = Machine.find(environ)
+        world = World(options.rank_timeout_s * _SET_UP_FACTOR)
+        starter.spare_other_children()
+        return _Rank(world, options, environ, starter).run(machine)
+    finally:
+        starter.close()
+
+
+class _Rank:
+    def __init__(self, world: World, options: Options, environ: dict[str, str], starter: Starter) -> None:
+        self._world, self._options, self._environ, self._starter = world, options, environ, starter
+        self._env = environment.cleared(environ)
+        self._leader: Leader | None = None
+        self._signalled = ""
+
+    def run(self, machine: Machine) -> int:
+        world = self._world
+        try:
+            try:
+                status = self._turn(self._set_up(machine))
+            except InputError as error:  # set-up raises it on every rank or on none
+                if world.rank == 0:
+                    show_mistakes(error)
+                status = ExitStatus.BAD_INPUT
+            self._close()
+            world.barrier()  # some launchers kill the other ranks as soon as one exits
+        except RankLost as lost:
+            self._abort(f"{lost}: it is dead, stopped or cut off")
+        except BaseException as error:
+            traceback.print_exc()
+            self._abort(f"rank {world.rank} on {machine.host} met an error in mpisweep: {error!r}")
+        return int(status)
+
+    def _close(self) -> None:
+        self._starter.close()
+        if self._leader:
+            self._leader.close()
+
+    def _abort(self, reason: str) -> None:
+        try:
+            if self._leader:
+                self._leader.abandon(reason)
+            with contextlib.suppress(OSError):
+                print(
+                    f"error: {reason}. Ending the job; run it again to resume.", file=sys.stderr, flush=True
+                )
+            self._close()
+        finally:
+            self._world.abort(ExitStatus.ABORTED)
+
+    def _from_leader(self, decide: Callable[[], T]) -> T:
+        """Rank 0's answer on every rank; or its `InputError`, raised on every rank."""
+        answer: T | InputError | None = None
+        if self._world.rank == 0:
+            try:
+                answer = decide()
+            except InputError as error:
+                answer = error
+        shared: T | InputError = self._world.broadcast(answer)
+        if isinstance(shared, InputError):
+            raise shared
+        return shared
+
+    def _set_up(self, machine: Machine) -> Node:
+        world = self._world
+        for number in _STOP_SIGNALS:
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._on_signal)
+        expected = environment.expected_ranks(self._environ)
+        if world.size == 1 and expected and expected[1] > 1:
+            raise mistake(
+                Place("MPI"),
+                f"the launcher started {expected[1]} ranks ({expected[0]}), but each is alone in its world",
+                "Use the launcher of the MPI that mpi4py loads; with srun, try --mpi=pmi2 or --mpi=pmix.",
+            )
+        ports = Ports()
+        found = world.gather((machine, ports.reserved))
+        machines, materials, owner = self._from_leader(lambda: self._lead(found))
+        blind = [
+            host for host in world.gather("" if sees_lease(materials.folder, owner) else machine.host) if host
+        ]
+        self._from_leader(lambda: self._begin(blind))
+        return Node(world.rank, machines[world.rank], self._env, self._starter, ports, materials)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        self._signalled = f"it got {signal.Signals(number).name}"
+
+    def _lead(self, found: list[tuple[Machine, int]]) -> tuple[list[Machine], Materials, Owner]:
+        from mpisweep.runtime.leader import Leader  # only rank 0 pays for these imports
+        from mpisweep.runtime.planning import prepare
+
+        ranks, seen = Counter(machine.host for machine, _ in found), Counter[str]()
+        machines = []
+        for machine, _ in found:
+            if machine.version != found[0][0].version:
+                message = (
+                    f"{machine.host} has version {machine.version}, and rank 0 has {found[0][0].version}"
+                )
+                raise mistake(Place("mpisweep"), message, "Use one installation on all nodes.")
+            machines.append(machine.share(seen[machine.host], ranks[machine.host], self._options.devices))
+            seen[machine.host] += 1
+        prepared = prepare(self._options, machines, self._env, len(machines))
+        nodes = [
+            NodeInfo(m.host, m.address, port, m.devices, m.hardware)
+            for m, (_, port) in zip(machines, found, strict=True)
+        ]
+        self._leader = Leader(prepared, nodes, self._env)
+        return machines, self._leader.materials, self._leader.lease.owner
+
+    def _begin(self, blind: list[str]) -> None:
+        assert self._leader is not None
+        if blind:
+            message = f"{len(blind)} node(s) can't see the output folder, among them {blind[0]}"
+            raise mistake(
+                Place(str(self._leader.materials.folder.root)), message, "Put --out on a shared file system."
+            )
+        self._leader.begin(self._options)
+
+    def _turn(self, node: Node) -> int:
+        world, leader = self._world, self._leader
+        world.barrier()
+        world.deadline_s = self._options.rank_timeout_s + (0 if leader else _LEADERS_HEAD_START_S)
+        next_tick = 0.0
+
+        def has_news() -> bool:
+            if self._signalled:
+                node.stop(self._signalled)
+            return node.poll() or (leader is not None and leader.due())
+
+        while True:
+            node.wait(next_tick - time.monotonic())
+            next_tick = time.monotonic() + _TICK_S
+            news = has_news()
+            if not world.anyone(news, idle=not news):
+                continue
+            has_news()
+            gathered = world.gather(node.take_reports())
+            orders = world.broadcast(
+                leader.decide([r for reports in gathered for r in reports]) if leader else None
+            )
+            for order in orders:
+                if isinstance(order, Finish):
+                    return order.exit_status
+                node.obey(order)
+            next_tick = 0.0

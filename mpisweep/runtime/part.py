@@ -1,0 +1,145 @@
+"""One node's part of a running attempt: its processes, its log, and the reports that they give."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+from mpisweep.core.diagnosis import Cause, Weight
+from mpisweep.core.messages import End, Failing, Launch, Progress, Reaped
+from mpisweep.core.samples import Series
+from mpisweep.core.scanner import Scanner
+from mpisweep.core.status import Status
+from mpisweep.host import cpus
+from mpisweep.host.logs import LogTail
+from mpisweep.host.process import JobProcesses
+from mpisweep.runtime.materials import Materials
+
+_READ_EVERY_S = 0.1
+_READ_FOR_S = 0.05  # at a stretch, so that a flood of output never keeps the rank from its collectives
+_SAMPLES_IN_ALL = 4_000_000  # that the nodes of one trial may send; rank 0 reads longer series from the logs
+_BUSY = 0.5  # of a core
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_mtime_ns, found.st_size
+
+
+class Part:
+    def __init__(self, materials: Materials, launch: Launch, node: int, processes: JobProcesses) -> None:
+        node_rank = launch.node_rank(node)
+        assert node_rank is not None
+        self._materials, self._launch, self._node = materials, launch, node
+        self.processes = processes
+        self._scanner = Scanner(materials.metrics, materials.watch, launch.values["devices_per_node"])
+        self._log = LogTail(materials.folder.attempt(launch.folder).log(node_rank))
+        self._results = {
+            name: (path, _stamp(path)) for name, path in materials.result_files(launch, node_rank).items()
+        }
+        self._oom_kills = cpus.oom_kills()
+        self._next_read = 0.0
+        self._evidence = True
+        self._failing: Failing | None = None
+        self._cpu: tuple[float, float] | None = None
+        self._busy = False
+        self.behind = False  # the log holds more than has been read
+
+    def end(self, order: End) -> None:
+        self._evidence = order.evidence
+        self.processes.end(order.grace_s)
+
+    @property
+    def over(self) -> bool:
+        return self.processes.gone is not None and not self.behind
+
+    def poll(self, now: float) -> Failing | None:
+        """Moves things on, and gives news of a failure once."""
+        processes = self.processes
+        processes.poll()
+        if self.behind or processes.exited or processes.gone or now >= self._next_read:
+            self._read(now)
+        if self.over or (self._failing and self._failing.cause is None):
+            return None
+        if self._scanner.phrase or processes.unfaithful:
+            self._failing = Failing(self._launch.key, self._node, None)
+        elif self._failing is None and (processes.lost or (processes.exited and processes.exited.code)):
+            unread = Cause(Status.FAILED, Weight.CRASH, "", "")
+            self._failing = Failing(self._launch.key, self._node, unread if self.behind else self._cause())
+        else:
+            return None
+        return self._failing
+
+    def _read(self, now: float) -> None:
+        self._next_read, self.behind = now + _READ_EVERY_S, False
+        while self._evidence and (blocks := self._log.more()) is not None:
+            for block in blocks:
+                self._scanner.feed(*block)
+            if time.monotonic() > now + _READ_FOR_S:
+                self.behind = True
+                return
+
+    def progress(self, now: float) -> Progress:
+        scanner = self._scanner
+        fatal = None if self.behind else scanner.errors.fatal
+        if fatal and fatal.status is Status.FAILED and self._computing(now):
+            fatal = None  # a trainer may print an error that it has handled, then work on in silence
+        output = self._log.read + self.processes.unlogged
+        counts = output, scanner.samples.count, scanner.samples.most, scanner.marks
+        return Progress(self._launch.key, self._node, *counts, scanner.done, fatal)
+
+    def _computing(self, now: float) -> bool:
+        if self._cpu is None or now - self._cpu[0] >= 1:
+            used = self.processes.cpu_s()
+            self._busy = self._cpu is not None and used - self._cpu[1] > _BUSY * (now - self._cpu[0])
+            self._cpu = now, used
+        return self._busy
+
+    def _cause(self) -> Cause | None:
+        exited = self.processes.exited
+        if self.processes.lost and exited is None:
+            return Cause(
+                Status.INFRA, Weight.SPECIFIC, "the trial's guardian process was killed", "guardian-lost"
+            )
+        kills = cpus.oom_kills()
+        oom_killed = None if kills is None or self._oom_kills is None else kills > self._oom_kills
+        code, source = (exited.code, exited.local_rank) if exited else (None, None)
+        alone = self._launch.values["devices_per_node"] == 1  # then its lines carry no prefix
+        return self._scanner.errors.cause(code, oom_killed=oom_killed, source=None if alone else source)
+
+    def reaped(self, port: int) -> Reaped:
+        processes, scanner = self.processes, self._scanner
+        for block in self._log.close():
+            scanner.feed(*block)
+        written = {name: path for name, (path, before) in self._results.items() if _stamp(path) != before}
+        report = Reaped(
+            self._launch.key,
+            self._node,
+            port,
+            exit_code=processes.exited.code if processes.exited else None,
+            cause=self._cause(),
+            fatal=scanner.errors.fatal,
+            phrase=scanner.phrase,
+            done=scanner.done,
+            warm=processes.warm,
+            cold_because=processes.cold_because,
+            unfaithful=processes.unfaithful,
+            wall_s=processes.wall_s,
+            filed=self._materials.read_results(written),
+            warning=processes.gone.leftover if processes.gone else "",
+        )
+        series = scanner.samples.series()
+        if sum(len(one.values) for one in series.values()) > _SAMPLES_IN_ALL // self._launch.values["nodes"]:
+            return replace(report, withheld=_outline(series))
+        return replace(report, series=series)
+
+
+def _outline(series: dict[str, Series]) -> str:
+    return repr(
+        [(name, len(one.values), one.steps and zlib.crc32(one.steps)) for name, one in series.items()]
+    )
