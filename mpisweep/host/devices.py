@@ -14,7 +14,7 @@ from mpisweep.host.cpus import read_setting
 
 VISIBILITY = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "ROCR_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
 _SLACK_MIB = 256
-_FREE_WITHIN_S = 60.0
+FREE_WITHIN_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -90,12 +90,12 @@ class IdleMemory:
 
     devices: Accelerators
     used_mib: dict[str, int]
-    patience_s: float = _FREE_WITHIN_S
+    patience_s: float
 
     @classmethod
     def measure(cls, devices: Accelerators) -> IdleMemory | None:
         used = _used_mib(devices.kind, devices.ids)
-        return cls(devices, used) if used else None
+        return cls(devices, used, FREE_WITHIN_S) if used else None
 
     def wait(self) -> str:
         """Waits until the memory is free again. If it never is, says how much is held."""

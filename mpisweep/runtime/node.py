@@ -13,7 +13,7 @@ from mpisweep.core.render import Request
 from mpisweep.core.status import Status
 from mpisweep.host import environment
 from mpisweep.host.channel import readable
-from mpisweep.host.devices import VISIBILITY, IdleMemory
+from mpisweep.host.devices import FREE_WITHIN_S, VISIBILITY, IdleMemory
 from mpisweep.host.jobs import Job, Rendezvous
 from mpisweep.host.machine import Machine
 from mpisweep.host.network import Ports
@@ -91,7 +91,7 @@ class Node:
         held, self._leftover = self._leftover, report.warning
         if self._idle_memory:  # waiting in vain once is enough
             self._idle_memory = replace(
-                self._idle_memory, patience_s=2.0 if self._leftover else IdleMemory.patience_s
+                self._idle_memory, patience_s=2.0 if self._leftover else FREE_WITHIN_S
             )
 
         def doubted(cause: Cause | None) -> Cause | None:

@@ -1,0 +1,107 @@
+"""A stand-in trainer that acts out a script such as "steps 3; say oops; exit 1".
+
+With "|" between scripts, each local rank gets its own. Every process that it makes is listed in pids.txt.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+
+def append(path, line):
+    with open(path, "a") as file:
+        file.write(line + "\n")
+
+
+def mark(pid):
+    with open(f"/proc/{pid}/stat") as stat:
+        append("pids.txt", f"{pid} {stat.read().rpartition(')')[2].split()[19]}")
+
+
+class Actor:
+    step = 0
+
+    def steps(self, count, pause="0"):
+        for _ in range(int(count)):
+            self.step += 1
+            print(f"step {self.step} loss {1 / self.step}", flush=True)
+            time.sleep(float(pause))
+
+    def say(self, *words):
+        print(*words, flush=True)
+
+    def cat(self, path):
+        with open(path, "rb") as file:
+            sys.stdout.buffer.write(file.read())
+        sys.stdout.flush()
+
+    def throw(self, *words):
+        raise ValueError(" ".join(words))
+
+    def throw_and_hang(self, *words):
+        threading.Thread(target=time.sleep, args=(600,)).start()
+        raise RuntimeError(" ".join(words))
+
+    def exit(self, code):
+        sys.exit(int(code))
+
+    def kill(self, name):
+        os.kill(os.getpid(), getattr(signal, name))
+
+    def sleep(self, seconds):
+        time.sleep(float(seconds))
+
+    def spin(self, seconds):
+        until = time.monotonic() + float(seconds)
+        while time.monotonic() < until:
+            pass
+
+    def hang(self):
+        time.sleep(600)
+
+    def nag(self):
+        while True:
+            print("UserWarning: still waiting for the other ranks", flush=True)
+            time.sleep(0.05)
+
+    def stubborn(self):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def graceful(self):
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
+    def daemon(self):
+        """A grandchild in its own session, with no environment, that ignores SIGTERM and holds stdout."""
+        line = "trap '' TERM HUP INT; /bin/sleep 600 & echo $! >&2"
+        with subprocess.Popen(["/bin/sh", "-c", line], env={}, start_new_session=True, stderr=subprocess.PIPE) as shell:
+            mark(int(shell.stderr.readline()))
+
+    def note(self, path):
+        append(path, sys.argv[2])
+
+    def until(self, path, lines="1"):
+        while not os.path.exists(path) or sum(1 for _ in open(path)) < int(lines):  # noqa: SIM115
+            time.sleep(0.02)
+
+    def first(self, times, *act):
+        """Acts only the first few times that this trial gets here."""
+        append(f"count-{sys.argv[2]}.txt", "once")
+        with open(f"count-{sys.argv[2]}.txt") as file:
+            if len(file.readlines()) <= int(times):
+                getattr(self, act[0])(*act[1:])
+
+    def fail(self, *words):
+        self.say(*words)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    mark(os.getpid())
+    scripts = sys.argv[1].split("|")
+    actor = Actor()
+    for act in scripts[int(os.environ.get("LOCAL_RANK", 0)) % len(scripts)].split(";"):
+        name, *arguments = act.split()
+        getattr(actor, name)(*arguments)

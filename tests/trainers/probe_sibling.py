@@ -1,0 +1,1 @@
+"""Found only because it stands beside the script, or on PYTHONPATH."""
