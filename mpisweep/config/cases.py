@@ -8,7 +8,7 @@ import json
 import re
 from pathlib import Path
 
-from mpisweep.config.reading import parse_json, read_document, read_text
+from mpisweep.config.reading import parse_json, plain, read_document, read_text
 from mpisweep.core.problems import Place, Problems, mistake
 from mpisweep.core.values import Table, Value, brief
 
@@ -108,7 +108,7 @@ def _cell(cell: str, delimiter: str, place: Place) -> Value:
         return cell.lower() == "true"
     if cell == "null" or cell[0] in '[{"':
         try:
-            return json.loads(cell)
+            return plain(json.loads(cell), place)
         except (ValueError, RecursionError):
             pass
     return cell

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mpisweep.config.reading import read_document
 from mpisweep.core.problems import Place, Problems, mistake
-from mpisweep.core.values import Table, Value, brief
+from mpisweep.core.values import Table, brief
 
 KeyPath = tuple[str | int, ...]
 _MOST_FILES = 1000
@@ -17,9 +18,8 @@ _MOST_FILES = 1000
 class Document:
     path: Path
     data: Table = field(default_factory=dict)
-    _origins: dict[KeyPath, tuple[Path, KeyPath]] = field(
-        default_factory=dict
-    )  # a key's file, and its key there
+    # Each key's file, and its key there.
+    _origins: dict[KeyPath, tuple[Path, KeyPath]] = field(default_factory=dict)
     _files_read: int = 0
 
     def _origin(self, *keys: str | int) -> tuple[Path, KeyPath]:
@@ -41,7 +41,7 @@ class Document:
 
     def add(self, path: Path, chain: tuple[Path, ...], named_by: Place | None, problems: Problems) -> None:
         self._files_read += 1
-        if named_by and path.resolve() in [link.resolve() for link in chain]:
+        if named_by and os.path.realpath(path) in map(os.path.realpath, chain):
             circle = " -> ".join(map(str, (*chain, path)))
             raise mistake(
                 named_by, f"these files include each other in a circle: {circle}", "Remove one link."
@@ -52,11 +52,11 @@ class Document:
         if not isinstance(data, dict):
             message = f"a sweep file holds one object, not {brief(data)}"
             raise mistake(Place(str(path)), message, 'Start from {"command": ["python", "train.py"]}.')
-        included = data.pop("include", None) or []
-        for name in included if isinstance(included, list) else [included]:
+        included = data.pop("include", None)
+        for name in included if isinstance(included, list) else [] if included is None else [included]:
             place = Place(str(path), "include")
             with problems.catching():
-                if not isinstance(name, str) or "\0" in name:
+                if not isinstance(name, str) or not name or "\0" in name:
                     raise mistake(place, f"{brief(name)} is not a path", "List the files' paths as text.")
                 self.add(_beside(path, name), (*chain, path), place, problems)
         self._append_where(data, path)
@@ -70,7 +70,7 @@ class Document:
             del data["where"]
             merged = self.data.setdefault("where", [])
             for position, test in enumerate(tests):
-                if test not in merged:
+                if not isinstance(test, str) or test not in merged:
                     self._origins["where", len(merged)] = path, ("where", position)
                     merged.append(test)
 
@@ -98,7 +98,7 @@ def _null_is_a_value(keys: KeyPath, overrides: bool) -> bool:
 
 
 def _beside(file: Path, given: str) -> Path:
-    return file.parent / (Path(given).expanduser() if given.startswith("~/") else given)
+    return file.parent / (os.path.expanduser(given) if given.startswith("~/") else given)
 
 
 def read_sweep_file(path: Path) -> Document:
@@ -108,9 +108,3 @@ def read_sweep_file(path: Path) -> Document:
         document.add(path, (), None, problems)
     problems.raise_any()
     return document
-
-
-def value_at(data: Value, keys: KeyPath) -> Value:
-    for key in keys:
-        data = data[key]
-    return data

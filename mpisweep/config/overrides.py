@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
+from mpisweep.config.reading import plain
 from mpisweep.core.problems import Place, Problems, mistake, suggest
 from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES
 from mpisweep.core.sweep import SIZE_NAMES, Axis, Space
@@ -30,7 +31,7 @@ def apply_overrides(space: Space, settings: Iterable[str], read: set[str], probl
                 raise mistake(
                     place, f"the sweep has no param, axis or case key '{name}'", suggest(name, settable)
                 )
-            value = _read(given)
+            value = _read(given, place)
             if value == []:
                 raise mistake(
                     place, "an axis needs a value", f"For an empty list as its value, write {name}=[[]]."
@@ -39,9 +40,9 @@ def apply_overrides(space: Space, settings: Iterable[str], read: set[str], probl
     return space
 
 
-def _read(given: str) -> Value:
+def _read(given: str, place: Place) -> Value:
     try:
-        return json.loads(given, parse_constant=str)
+        return plain(json.loads(given, parse_constant=str), place)
     except (ValueError, RecursionError):
         return given
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from mpisweep.core.problems import InputError, Place, mistake
-from mpisweep.core.values import Table, Value, text
+from mpisweep.core.problems import InputError, Place, Problems, mistake
+from mpisweep.core.values import MOST_BITS, Table, Value, text
 
 MOST_BYTES = 64 * 2**20
 MOST_DEPTH = 64
 _MOST_VALUES = 5_000_000
+_MOST_FOR_JSON5 = 50_000
+_TEXT = r"""(?:"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?)"""
+_TEXT_OR_COMMENT = re.compile(_TEXT + r"|(?://|#)[^\n]*|/\*(?:.*?\*/|.*)", re.S)
+_TEXT_OR_LAST_COMMA = re.compile(_TEXT + r"|,(?=\s*[\]}])", re.S)
+_ESCAPE = re.compile(r"""\\(?:["'\\/bfnrt\n]|u[0-9a-fA-F]{4}|(.))""")
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -57,81 +62,125 @@ def read_document(path: Path, named_by: Place | None = None) -> Value:
     )
 
 
+class _Pairs(list[tuple[str, Value]]):
+    """An object as it was written, with any key that it repeats."""
+
+
 def parse_json(source: str, place: Place) -> Value:
     """JSON, with comments and trailing commas."""
-
-    def table(pairs: Iterable[tuple[str, Value]]) -> Table:
-        result: Table = {}
-        for key, value in pairs:
-            if key in result:
-                raise mistake(place, f"the key '{key}' is given twice in one object", "Remove one of them.")
-            result[key] = value
-        return result
-
     try:
         try:
-            return _plain(json.loads(source, object_pairs_hook=table), place)
+            return plain(json.loads(source, object_pairs_hook=_Pairs), place)
         except ValueError:
-            import json5  # far slower, so only for the files that need it
-
-            return _plain(json5.loads(source, object_pairs_hook=table), place)
-    except ValueError as error:
-        message = str(error)
-        if found := re.match(r"<string>:(\d+) (.*) at column (\d+)", message, re.S):
-            where = f"column {found[3]}" if place.key else f"line {found[1]}, column {found[3]}"
-            place = Place(place.file, f"{place.key}, {where}" if place.key else where)
-            message = found[2].replace("Unexpected", "unexpected")
-        mend = "Look for a missing comma, quote or bracket just before it."
-        raise mistake(place, f"this is not JSON: {message}", mend) from None
+            return plain(_parse_relaxed(source, place), place)
     except RecursionError:
         raise _too_deep(place) from None
+
+
+def _at(place: Place, line: int, column: int) -> Place:
+    """A place that has a key is already one line of its file."""
+    return Place(place.file, f"{place.key or f'line {line}'}, column {column}")
+
+
+def _parse_relaxed(source: str, place: Place) -> Value:
+    problems = Problems()
+
+    def blank_comment(token: re.Match[str]) -> str:
+        if token[0][0] not in "'\"":
+            return re.sub(r"[^\n]", " ", token[0])
+        # JSON5 would read the \d of a regex as a plain d.
+        if stray := next((found for found in _ESCAPE.finditer(token[0]) if found[1]), None):
+            at = token.start() + stray.start()
+            here = _at(place, source.count("\n", 0, at) + 1, at - source.rfind("\n", 0, at))
+            problems.add(here, f"JSON has no escape {stray[0]}", "Double each backslash in this text.")
+        return token[0]
+
+    bare = _TEXT_OR_COMMENT.sub(blank_comment, source)
+    problems.raise_any()
+    bare = _TEXT_OR_LAST_COMMA.sub(lambda token: " " if token[0] == "," else token[0], bare)
+    try:
+        return json.loads(bare, object_pairs_hook=_Pairs)
+    except json.JSONDecodeError as error:
+        line, column, why = error.lineno, error.colno, error.msg.removesuffix(" at").removesuffix(" starting")
+    except ValueError:
+        raise _too_long(place) from None
+    if len(bare) <= _MOST_FOR_JSON5:
+        import json5  # for single quotes and bare keys; far too slow for a large file
+
+        try:
+            return json5.loads(bare, object_pairs_hook=_Pairs)
+        except ValueError as error:
+            found = re.match(r"<string>:(\d+) (.*) at column (\d+)", str(error), re.S)
+            if found and int(found[1]) > line:
+                line, column, why = int(found[1]), int(found[3]), found[2]
+    mend = "Look for a missing comma, quote or bracket just before it."
+    if re.search("[\u2018\u2019\u201c\u201d]", bare.split("\n")[line - 1]):
+        mend = 'Replace the curly quotes with plain ones (").'
+    elif re.search(r"\b(?:True|False|None)\b", _TEXT_OR_COMMENT.sub("", bare.split("\n")[line - 1])):
+        mend = "Write true, false and null."
+    raise mistake(_at(place, line, column), f"this is not JSON: {why[0].lower()}{why[1:]}", mend)
 
 
 def _parse_yaml(source: str, place: Place) -> Value:
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
 
     yaml = YAML(typ="safe", pure=True)
     yaml.constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
     try:
-        return _plain(yaml.load(source), place)
-    except (YAMLError, ValueError, TypeError) as error:
+        document = yaml.load(source)
+    except RecursionError:
+        raise _too_deep(place) from None
+    except Exception as error:  # a bad tag or directive raises whatever the parser then runs into
         if mark := getattr(error, "problem_mark", None):
             place = place.child(f"line {mark.line + 1}, column {mark.column + 1}")
         message = " ".join(str(getattr(error, "problem", None) or error).split())
         mend = "Check the indentation, and quote text that holds ${, ': ' or ' #'."
-        raise mistake(place, f"this is not valid YAML: {message}", mend) from None
-    except RecursionError:
-        raise _too_deep(place) from None
+        if message.startswith("found duplicate key"):
+            mend = "Remove one of them."
+        raise mistake(place, f"this is not valid YAML: {message[:200]}", mend) from None
+    return plain(document, place)
 
 
 def _too_deep(place: Place) -> InputError:
-    return mistake(place, "its lists and objects are nested too deeply", "Flatten them.")
+    return mistake(place, f"its lists and objects are nested more than {MOST_DEPTH} deep", "Flatten them.")
 
 
-def _plain(document: Value, place: Place) -> Value:
+def _too_long(place: Place) -> InputError:
+    return mistake(place, f"it holds a number of more than {MOST_BITS} bits", "Put it in quotes.")
+
+
+def plain(document: Value, place: Place) -> Value:
     """A copy with text keys and JSON's types alone, whatever YAML's aliases and tags made."""
     left = _MOST_VALUES
+    problems = Problems()
 
-    def copy(value: Value, depth: int) -> Value:
+    def copy(value: Value, keys: tuple[str | int, ...]) -> Value:
         nonlocal left
         left -= 1
-        if depth > MOST_DEPTH:
+        if len(keys) > MOST_DEPTH:
             raise _too_deep(place)
         if left < 0:
             raise mistake(place, f"it holds more than {_MOST_VALUES:,} values", "Split the sweep.")
-        if isinstance(value, dict):
-            return {text(key): copy(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, (dict, _Pairs)):
+            table: Table = {}
+            for given, item in value.items() if isinstance(value, dict) else value:
+                key = text(copy(given, keys))
+                if key in table:
+                    here = functools.reduce(Place.child, (*keys, key), place)
+                    problems.add(here, "this key is given twice", "Remove one of them.")
+                table[key] = copy(item, (*keys, key))
+            return table
         if isinstance(value, (list, tuple)):
-            return [copy(item, depth + 1) for item in value]
-        if isinstance(value, str):  # json5 leaves the two halves of an escaped emoji apart
-            return (
-                value
-                if value.isascii()
-                else value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-            )
-        if value is None or isinstance(value, (bool, int, float)):
+            return [copy(item, (*keys, position)) for position, item in enumerate(value)]
+        if isinstance(value, str) and not value.isascii():  # json5 leaves an escaped emoji in two halves
+            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if isinstance(value, int) and value.bit_length() > MOST_BITS:
+            raise _too_long(place)
+        if value is None or isinstance(value, (str, int, float)):
             return value
-        raise mistake(place, f"it holds a {type(value).__name__}", "Use text, numbers, lists and objects.")
+        here = functools.reduce(Place.child, keys, place)
+        raise mistake(here, f"it is a {type(value).__name__}", "Use text, numbers, lists and objects.")
 
-    return copy(document, 0)
+    result = copy(document, ())
+    problems.raise_any()
+    return result

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-from mpisweep.config.includes import Document, KeyPath, value_at
-from mpisweep.core.problems import Problems, suggest
+from mpisweep.config.includes import Document, KeyPath
+from mpisweep.core.problems import Problems, nearest, suggest
 from mpisweep.core.values import Value, brief, is_number
 
 
@@ -84,6 +84,7 @@ Preload = Annotated[
 ]
 Version = Annotated[Any, _shape(lambda v: isinstance(v, str) or is_number(v), "Give any text.")]
 Formula = Annotated[Any, _shape(lambda v: isinstance(v, (str, int, float)), "Give an expression as text.")]
+Search = Annotated[Any, _shape(lambda v: v == "grid", 'This release has only "grid".')]
 GiveUp = Annotated[Any, _shape(lambda v: v is False or _is_count(v), "Give a count from 1, or false.")]
 
 
@@ -158,7 +159,7 @@ class SweepModel(_Model):
     metrics: dict[str, MetricModel] = {}
     objective: ObjectiveModel | None = None
     prune: PruneModel = PruneModel()
-    search: Literal["grid"] = "grid"
+    search: Search = "grid"
 
 
 _MODELS: dict[tuple[str, int], type[_Model]] = {
@@ -177,60 +178,64 @@ _EXPECTED = {
     "model_type": "an object",
     "greater_than_equal": "a number from 0",
 }
-_NOT_BUILT = {
-    "repeats",
-    "pack",
-    "fallback",
-    "log_format",
-    "baseline",
-    "model",
-    "early_stop",
-    "confirm",
-    "mean_over",
+_NOT_BUILT: dict[type[_Model], tuple[str, ...]] = {
+    SweepModel: ("repeats", "pack", "fallback", "log_format", "baseline", "model", "early_stop", "confirm"),
+    ObjectiveModel: ("mean_over",),
 }
 
 
 def validate(document: Document, problems: Problems) -> tuple[SweepModel, set[KeyPath]]:
-    """The sweep without its faulty keys, and which those were."""
+    """The sweep without its faulty keys, and which those were, or were meant to be."""
     dropped: set[KeyPath] = set()
     while True:
         try:
             return SweepModel.model_validate(document.data), dropped
         except ValidationError as failure:
-            for error in failure.errors():
-                keys = error["loc"]
-                if (
-                    not any(faulty[: len(keys) - 1] == keys[:-1] for faulty in dropped)
-                    or error["type"] != "missing"
-                ):
-                    problems.add(document.place(*keys), *_explain(dict(error)))
-                dropped.add(keys)
-            for error in failure.errors():
-                _drop(document.data, error["loc"][:-1] if error["type"] == "missing" else error["loc"])
+            errors = sorted(failure.errors(), key=lambda error: error["type"] == "missing")
+        for error in errors:
+            keys = error["loc"]
+            if error["type"] == "missing":
+                if keys not in dropped:
+                    problems.add(document.place(*keys), "it is missing", "Add it.")
+                keys = keys[:-1]
+            elif error["type"] == "extra_forbidden":
+                message, mend, meant = _explain_unknown(keys)
+                problems.add(document.place(*keys), message, mend)
+                if meant and meant not in _holder(document.data, keys):
+                    dropped.add((*keys[:-1], meant))
+            else:
+                problems.add(document.place(*keys), *_explain(dict(error)))
+            dropped.add(keys)
+            holder = _holder(document.data, keys)
+            if isinstance(holder, list):
+                holder[int(keys[-1])] = "" if keys[0] == "where" else None  # the others keep their places
+            else:
+                del holder[keys[-1]]
 
 
-def _drop(data: Value, keys: KeyPath) -> None:
-    holder = value_at(data, keys[:-1])
-    if isinstance(holder, list):
-        holder[int(keys[-1])] = True if keys[0] == "where" else None  # the other items keep their places
-    elif holder is not None:
-        holder.pop(keys[-1], None)
+def _holder(data: Value, keys: KeyPath) -> Value:
+    for key in keys[:-1]:
+        data = data[key]
+    return data
+
+
+def _explain_unknown(keys: KeyPath) -> tuple[str, str, str | None]:
+    """The message, the mend, and the key that was probably meant."""
+    key, model = str(keys[-1]), _MODELS.get((str(keys[0]), len(keys)), SweepModel)
+    if key in _NOT_BUILT.get(model, ()):
+        mend = "Write the regexes under `metrics`." if key == "log_format" else "Remove it."
+        return "this release doesn't have that key", mend, None
+    known = [field.alias or name for name, field in model.model_fields.items()]
+    known += ["include"] if model is SweepModel else []
+    return "unknown key", suggest(key, known), nearest(key, known)
 
 
 def _explain(error: dict[str, Any]) -> tuple[str, str]:
-    kind, keys, given = error["type"], error["loc"], brief(error["input"])
-    if kind == "missing":
-        return "it is missing", "Add it."
-    if kind == "extra_forbidden":
-        if keys[-1] in _NOT_BUILT:
-            return "this release doesn't have that key", "Remove it."
-        model = _MODELS.get((keys[0], len(keys)), SweepModel)
-        known = [field.alias or name for name, field in model.model_fields.items()]
-        return "unknown key", suggest(keys[-1], [*known, "include"] if model is SweepModel else known)
-    if kind == "value_error":
-        return f"{given} doesn't fit here", str(error["ctx"]["error"])
+    kind, given = error["type"], brief(error["input"])
     if kind == "literal_error":
         return f"{given} is not a choice", f"Use {error['ctx']['expected']}."
+    if kind == "value_error":
+        return f"{given} doesn't fit here", str(error["ctx"]["error"])
     return (
         f"{given} doesn't fit here",
         f"Give {_EXPECTED[kind]}." if kind in _EXPECTED else f"{error['msg']}.",

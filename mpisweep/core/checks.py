@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from mpisweep.core.expr import FILE, BrokenExpr, Expr
 from mpisweep.core.problems import Problems, suggest
-from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES
+from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES, WORLD_SIZE
 from mpisweep.core.sweep import SIZE_NAMES, Axis, Space, Sweep
 from mpisweep.core.template import exprs_in
 
@@ -22,9 +22,13 @@ _UNKNOWN = "Define it in `params`, `grid` or `derive`. Text needs quotes."
 def check_names(expr: Expr, known: Iterable[str], problems: Problems) -> Expr:
     known = set(known)
     unknown = sorted(expr.names - known)
+    for odd in sorted(name for name in known if unknown and "-" in name and name in expr.source):
+        message = f"'{odd}' reads as a subtraction"
+        problems.add(expr.place, message, f"Rename it to '{odd.replace('-', '_')}'.")
+        return BrokenExpr(expr.place)
     for name in unknown:
         if name in LAUNCH_NAMES:
-            message = f"'{name}' is known only at launch"
+            message = f"{name if name == FILE else repr(name)} is known only at launch"
             mend = "Use it in `command`, `env` or `files`."
         elif name.isupper():
             message = f"unknown name '{name}'"
@@ -46,6 +50,8 @@ def in_order(exprs: Mapping[str, Expr], problems: Problems) -> dict[str, Expr]:
             return {name: result[name] for name in graphlib.TopologicalSorter(needs).static_order()}
         except graphlib.CycleError as error:
             circle = error.args[1][::-1]
+            if result[circle[0]] is WORLD_SIZE:  # it stands in no file
+                circle = [*circle[1:], circle[1]]
             place = result[circle[0]].place
             message = f"these depend on each other in a circle: {' -> '.join(circle)}"
             problems.add(place, message, "Give one of them a value that doesn't need the others.")
@@ -59,8 +65,10 @@ def check_space(space: Space, problems: Problems) -> Space:
     for name, expr in space.derive.items():
         if name in space.params or name in space.axes or name in space.size:
             kind = "a param" if name in space.params else "an axis" if name in space.axes else "a key"
-            problems.add(expr.place, f"'{name}' is also {kind} of the sweep", "Remove or rename one of them.")
-    implied = {"world_size": Expr(" * ".join(SIZE_NAMES), next(iter(size.values())).place)} if size else {}
+            if not isinstance(expr, BrokenExpr):
+                problems.add(expr.place, f"'{name}' is also {kind} of the sweep", "Remove or rename one.")
+            derive[name] = BrokenExpr(expr.place)
+    implied = {} if "world_size" in space.params else {"world_size": WORLD_SIZE}
     grids = []
     for grid in space.grids:
         axes = {axis.name: axis.values for axis in grid}
@@ -92,16 +100,17 @@ def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
     copies = {name: expr for name, expr in computed.items() if name in known and name in expr.names}
     computed = copies | in_order({name: computed[name] for name in computed if name not in copies}, problems)
 
+    rules = []
     for rule in sweep.rules:
         if "seen" in rule.test.names - known and rule.after is None:
             problems.add(rule.test.place, '`seen` needs "after"', 'Add "after": "ok" or "after": "oom".')
-        check_names(rule.test, known | {"seen"}, problems)
-        for key in _seen_keys(rule.test) - known - {*metrics.names, "get"}:
+        rules.append(replace(rule, test=check_names(rule.test, known | {"seen"}, problems)))
+        for key in sorted(_seen_keys(rule.test) - known - {*metrics.names, "get"}):
             mend = suggest(key, [*space.names, *metrics.names])
             problems.add(rule.test.place, f"`seen` has no '{key}'", mend)
 
     _check_references(sweep, problems)
-    return replace(sweep, space=space, metrics=replace(metrics, computed=computed))
+    return replace(sweep, space=space, metrics=replace(metrics, computed=computed), rules=tuple(rules))
 
 
 def _seen_keys(expr: Expr) -> set[str]:
@@ -119,8 +128,7 @@ def _check_references(sweep: Sweep, problems: Problems) -> None:
     def require(key: str, names: Iterable[str], known: Iterable[str], kind: str, otherwise: str = "") -> None:
         for name in names:
             if name not in known:
-                place = sweep.places.get(key, sweep.place.child(key))
-                problems.add(place, f"'{name}' is not {kind}", suggest(name, known, otherwise))
+                problems.add(sweep.cite(key), f"'{name}' is not {kind}", suggest(name, known, otherwise))
 
     if objective := sweep.objective:
         key = "objective.maximize" if objective.maximize else "objective.minimize"
@@ -130,6 +138,5 @@ def _check_references(sweep: Sweep, problems: Problems) -> None:
         for key, names in vars(memory).items():
             require(f"prune.memory.{key}", names, values, "an axis")
         named = [*memory.rises_with, *memory.falls_with, *memory.ignores]
-        for name in {name for name in named if named.count(name) > 1}:
-            place = sweep.places.get("prune.memory", sweep.place)
-            problems.add(place, f"'{name}' is listed twice", "Keep it in one list.")
+        for name in sorted({name for name in named if named.count(name) > 1}):
+            problems.add(sweep.cite("prune.memory"), f"'{name}' is listed twice", "Keep it in one list.")

@@ -8,13 +8,14 @@ expression can't touch a Python object's attributes, and a sweep may have a valu
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from mpisweep.core import functions
-from mpisweep.core.functions import FUNCTIONS, Budget, Refusal
-from mpisweep.core.problems import AlreadyReported, InputError, Place, mistake, suggest
+from mpisweep.core.functions import ARGUMENTS, FUNCTIONS, Budget, Refusal
+from mpisweep.core.problems import AlreadyReported, InputError, Place, Problem, TooCostly, mistake, suggest
 from mpisweep.core.values import Value, brief
 
 FILE = "file()"  # the scope's entry that `file('NAME')` calls; no user's name can be spelt like it
@@ -32,7 +33,7 @@ _GLOBALS: dict[str, Any] = {
     "op_slice": slice,
     **{f"op_{name}": getattr(functions, name) for name in _GUARDED.values()},
     **{f"op_{name}": getattr(functions, name) for name in ("index", "attribute", "get", "within")},
-    **{f"op_{name}": getattr(functions, name) for name in ("items", "made", "formatted")},
+    **{f"op_{name}": getattr(functions, name) for name in ("items", "made", "formatted", "distinct")},
     **{f"fn_{name}": function for name, function in FUNCTIONS.items()},
 }
 _SYNTAX = "Expressions are Python: arithmetic, comparisons, indexing, comprehensions and f-strings."
@@ -48,15 +49,20 @@ class Expr:
             self.tree = tree or _parse(self.source)
             compiler = _Compiler()
             self._run = compiler.function(self.tree)
-        except SyntaxError as error:
-            message = f"`{self.source[:200]}` is not an expression: {error.msg}"
-            raise mistake(place, message, f"Text needs quotes, and equality is ==. {_SYNTAX}") from None
-        except (RecursionError, MemoryError, ValueError):
+        except (SyntaxError, ValueError) as error:
+            message = f"`{self._quoted}` is not an expression: {getattr(error, 'msg', error)}"
+            raise mistake(place, message, _syntax_mend(self.source)) from None
+        except (RecursionError, MemoryError):
             raise mistake(place, "the expression is too deep to read", "Split it up in `derive`.") from None
         except Refusal as refusal:
-            raise mistake(place, f"in `{self.source}`, {refusal.args[0]}", refusal.args[1]) from None
+            raise mistake(place, f"in `{self._quoted}`, {refusal.args[0]}", refusal.args[1]) from None
         self.names = frozenset(compiler.names)
         self.files = frozenset(compiler.files)  # the constant arguments of file(); None for a computed one
+
+    @property
+    def _quoted(self) -> str:
+        line = " ".join(self.source.split())
+        return line if len(line) <= 200 else line[:197] + "..."
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.source, self.place)
@@ -69,6 +75,8 @@ class Expr:
             raise
         except Refusal as refusal:
             message, mend = refusal.args
+            if Budget.left < 0:
+                raise TooCostly(Problem(self.place, f"`{self._quoted}` failed: {message}", mend)) from None
         except ZeroDivisionError:
             message, mend = "it divides by zero", "Rule such points out with `where`."
         except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
@@ -77,7 +85,7 @@ class Expr:
             mend = f"Check the values that it uses{': ' if known else ''}{known}."
         finally:
             Budget.left = outer
-        raise mistake(self.place, f"`{self.source}` failed: {message}", mend)
+        raise mistake(self.place, f"`{self._quoted}` failed: {message}", mend)
 
     def _shown(self, scope: Mapping[str, Value]) -> list[str]:
         return sorted(name for name in self.names - {"environ", FILE} if name in scope)
@@ -91,6 +99,16 @@ class BrokenExpr(Expr):
 
     def __call__(self, scope: Mapping[str, Value]) -> Value:
         raise AlreadyReported
+
+
+def _syntax_mend(source: str) -> str:
+    if "${" in source:
+        return "This key takes an expression: write names without ${ }, and build text with an f-string."
+    if "&&" in source or "||" in source or source.startswith("!"):
+        return "Write `and`, `or` and `not`."
+    if re.match(r"[#@*?]|\w+(?::[-=+?\d]|[#%/^,]|\[[@*])", source):
+        return "If it is meant for a shell, write $${ in place of ${. Text needs quotes."
+    return f"Text needs quotes, and equality is ==. {_SYNTAX}"
 
 
 def _parse(source: str) -> ast.expr:
@@ -128,10 +146,12 @@ class _Compiler:
         build = self.build
         match node:
             case ast.Constant(value=None | bool() | int() | float() | str() as value):
-                return ast.Constant(value)
+                return ast.Constant(functions.number(value))
             case ast.Name(id=name):
                 return self._name(name)
-            case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            case ast.Set(elts=items):
+                return _call("op_distinct", build(ast.List(items, ast.Load())))
+            case ast.List(elts=items) | ast.Tuple(elts=items):
                 return _call("op_made", ast.List([self._item(item) for item in items], ast.Load()))
             case ast.Dict(keys=keys, values=values):
                 built = ast.Dict([key and build(key) for key in keys], [build(value) for value in values])
@@ -141,16 +161,16 @@ class _Compiler:
             case ast.BinOp(op=ast.BitXor()):
                 raise Refusal("^ is not allowed", "A power is written **.")
             case ast.BinOp(left, op, right):
-                return ast.BinOp(build(left), op, build(right))
+                return ast.BinOp(self._operand(left), op, self._operand(right))
             case ast.UnaryOp(op, operand):
                 return ast.UnaryOp(op, build(operand))
             case ast.BoolOp(op, values):
                 return ast.BoolOp(op, [build(value) for value in values])
             case ast.Compare(left, ops, others):
-                sides = [build(other) for other in others]
+                sides = [self._operand(other) for other in others]
                 if isinstance(ops[-1], (ast.In, ast.NotIn)):
                     sides[-1] = _call("op_within", sides[-1])
-                return ast.Compare(build(left), ops, sides)
+                return ast.Compare(self._operand(left), ops, sides)
             case ast.IfExp(test, body, orelse):
                 return ast.IfExp(build(test), build(body), build(orelse))
             case ast.Subscript(value=holder, slice=key):
@@ -174,9 +194,13 @@ class _Compiler:
                 return self._comprehension(node)
         raise Refusal(f"`{ast.unparse(node)}` is not allowed", _SYNTAX)
 
+    def _operand(self, node: ast.expr) -> ast.expr:
+        """A value that may be read through. In a loop, that is charged each time."""
+        return _call("op_made", self.build(node)) if self._bound else self.build(node)
+
     def _item(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.Starred):
-            return ast.Starred(self.build(node.value), ast.Load())
+            return ast.Starred(_call("op_items", self.build(node.value)), ast.Load())
         return self.build(node)
 
     def _name(self, name: str) -> ast.expr:
@@ -190,18 +214,24 @@ class _Compiler:
     def _call(self, node: ast.Call) -> ast.expr:
         if node.keywords:
             raise Refusal("arguments can't be named", "Give them in order.")
-        arguments = [self.build(argument) for argument in node.args]
         match node.func:
             case ast.Attribute(value=holder, attr="get"):
-                return _call("op_get", self.build(holder), *arguments)
-            case ast.Name(id="file") if len(arguments) == 1:
-                first = arguments[0]
+                return _call("op_get", self.build(holder), *self._arguments("get", node))
+            case ast.Name(id="file"):
+                (first,) = self._arguments("file", node)
                 self.files.add(str(first.value) if isinstance(first, ast.Constant) else None)
-                return ast.Call(self._name(FILE), arguments, [])
+                return ast.Call(self._name(FILE), [first], [])
             case ast.Name(id=name) if name in FUNCTIONS:
-                return _call(f"fn_{name}", *arguments)
+                return _call(f"fn_{name}", *self._arguments(name, node))
         called = ast.unparse(node.func)
         raise Refusal(f"{called}() is not a function that expressions have", suggest(called, FUNCTIONS))
+
+    def _arguments(self, name: str, node: ast.Call) -> list[ast.expr]:
+        least, most = ARGUMENTS[name]
+        if not least <= len(node.args) <= most:
+            wanted = least if least == most else f"{least} to {most}"
+            raise Refusal(f"{name}() is given {len(node.args)} argument(s)", f"Give it {wanted}.")
+        return [(self.build if name in ("len", "file") else self._operand)(given) for given in node.args]
 
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> ast.expr:
         outer = len(self._bound)
@@ -216,7 +246,8 @@ class _Compiler:
         else:
             result = ast.ListComp(self.build(node.elt), loops)
         del self._bound[outer:]
-        return _call("op_made", result)
+        made = _call("op_made", result)
+        return _call("op_distinct", made) if isinstance(node, ast.SetComp) else made
 
     def _target(self, node: ast.expr) -> ast.expr:
         match node:

@@ -6,16 +6,17 @@ refilled whenever an evaluation starts. So no expression takes long or fills the
 
 from __future__ import annotations
 
+import functools
+import json
 import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 from mpisweep.core.problems import suggest
-from mpisweep.core.values import Value, brief, text, words
+from mpisweep.core.values import MOST_BITS, Value, brief, text, words
 
 MOST_STEPS = 2_000_000
-_MOST_BITS = 4096
 _MOST_WIDTH = 1000
 
 
@@ -56,8 +57,20 @@ def made(value: Value) -> Value:
 
 
 def _check_bits(bits: float) -> None:
-    if bits > _MOST_BITS:
-        raise Refusal(f"it makes a number of more than {_MOST_BITS} bits", "Use smaller numbers.")
+    if bits > MOST_BITS:
+        raise Refusal(f"it makes a number of more than {MOST_BITS} bits", "Use smaller numbers.")
+
+
+def number(value: Value) -> Value:
+    if isinstance(value, int):
+        _check_bits(value.bit_length())
+    return value
+
+
+def distinct(values: list[Value]) -> list[Value]:
+    """A set, as a list in the order in which its items first come."""
+    _spend(len(values) ** 2 // 100)
+    return [value for position, value in enumerate(values) if values.index(value) == position]
 
 
 def add(left: Value, right: Value) -> Value:
@@ -69,10 +82,7 @@ def multiply(left: Value, right: Value) -> Value:
         _spend(_size(left) * max(right, 0))
     elif isinstance(right, (str, list)) and isinstance(left, int):
         _spend(_size(right) * max(left, 0))
-    product = left * right
-    if type(product) is int:
-        _check_bits(product.bit_length())
-    return product
+    return number(left * right)
 
 
 def power(base: Value, exponent: Value) -> Value:
@@ -84,8 +94,9 @@ def power(base: Value, exponent: Value) -> Value:
     return result
 
 
-def shift(number: Value, places: Value) -> Value:
-    return multiply(number, power(2, _whole(places)))
+def shift(bits: Value, places: Value) -> Value:
+    _check_bits(places)
+    return number(bits << places)
 
 
 def _check_widths(spec: str) -> None:
@@ -113,7 +124,9 @@ def items(value: Value) -> Value:
 
 def _key(table: dict[Value, Value], key: Value) -> Value:
     """A JSON table's keys are text, so the number 2 finds the key "2"."""
-    return key if key in table else text(key)
+    if key in table:
+        return key
+    return json.dumps(key) if isinstance(key, int) else text(key)
 
 
 def index(holder: Value, key: Value) -> Value:
@@ -154,12 +167,12 @@ class _Keys:
         return _key(self._table, key) in self._table
 
 
-def _whole(number: Value) -> int:
-    if isinstance(number, float) and number.is_integer():
-        return int(number)
-    if not isinstance(number, int):
-        raise Refusal(f"{brief(number)} is not a whole number", "Use // or int().")
-    return number
+def _whole(given: Value) -> int:
+    if isinstance(given, float) and given.is_integer():
+        return int(given)
+    if not isinstance(given, int):
+        raise Refusal(f"{brief(given)} is not a whole number", "Use // or int().")
+    return given
 
 
 def _range(*bounds: Value) -> list[int]:
@@ -170,11 +183,13 @@ def _range(*bounds: Value) -> list[int]:
 
 def _pow2(low: Value, high: Value) -> list[int]:
     """The powers of two from `low` to `high`, both included."""
-    return [1 << n for n in range(int(max(high, 0)).bit_length()) if low <= 1 << n]
+    bits = int(max(high, 0)).bit_length()
+    _spend(bits * (1 + bits // 64))
+    return [1 << n for n in range(bits) if low <= 1 << n]
 
 
-def _divisors(number: Value) -> list[int]:
-    whole = _whole(number)
+def _divisors(given: Value) -> list[int]:
+    whole = _whole(given)
     if whole < 1:
         raise Refusal(f"divisors({whole}) needs a positive number", "Rule such points out with `where`.")
     _spend(math.isqrt(whole))
@@ -194,32 +209,30 @@ def _flags(table: Value) -> list[str]:
     for name, value in _table(table, "flags()").items():
         if value is None or value is False or value == []:
             continue
-        result.append(name if text(name).startswith("-") else f"--{text(name)}")
+        result.append(text(name) if text(name).startswith("-") else f"--{text(name)}")
         if value is not True:
             result += words(value)
+    _spend(len(result))
     return result
 
 
-def _round(number: Value, digits: Value = None) -> Value:
+def _round(given: Value, digits: Value = None) -> Value:
     if digits is not None:
         _check_bits(abs(digits))
-    return round(number, digits)
+    return round(given, digits)
 
 
-def _over_items(function: Callable[..., Value]) -> Callable[..., Value]:
-    def call(first: Value, *rest: Value) -> Value:
-        return function(items(first) if isinstance(first, list) else first, *rest)
-
-    return call
+def _sum(terms: Value, start: Value = 0) -> Value:
+    return functools.reduce(add, items(terms), start) if isinstance(start, list) else sum(items(terms), start)
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "min": _over_items(min),
-    "max": _over_items(max),
-    "sum": lambda numbers: sum(items(numbers)),
+    "min": min,
+    "max": max,
+    "sum": _sum,
     "abs": abs,
     "round": _round,
-    "int": int,
+    "int": lambda *given: number(int(*given)),
     "float": float,
     "str": lambda value: made(str(value)),
     "len": len,
@@ -231,4 +244,13 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pow2": _pow2,
     "divisors": _divisors,
     "flags": _flags,
+}
+
+# How many arguments each takes: at least, at most.
+ARGUMENTS = dict.fromkeys(FUNCTIONS, (1, 1)) | {
+    **dict.fromkeys(("min", "max"), (1, 255)),
+    **dict.fromkeys(("sum", "round", "int", "join", "get"), (1, 2)),
+    "range": (1, 3),
+    "pow2": (2, 2),
+    "file": (1, 1),
 }

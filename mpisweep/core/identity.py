@@ -31,6 +31,7 @@ class _Open:
     """What is left of an expression that reads an unexpanded name."""
 
     form: Value
+    entries: dict[Value, Value] | None = None  # of a table whose keys are all known, each reduced
 
 
 class Identifier:
@@ -64,8 +65,7 @@ class Identifier:
             return self._reduce(child, whole, scope, bound)
 
         def form(child: ast.AST | None) -> Value:
-            reduced = child and reduce(child)
-            return reduced.form if isinstance(reduced, _Open) else ["value", _plain(reduced)]
+            return _form(child and reduce(child))
 
         if isinstance(node, ast.expr) and (part := self._closed(node, whole, bound)):
             try:
@@ -84,10 +84,15 @@ class Identifier:
                 return _Open([name, *map(form, arguments)])
             case ast.Call(func=ast.Attribute(value=holder), args=arguments):
                 return _Open(["get", form(holder), *map(form, arguments)])
-            case ast.Attribute(value=holder, attr=key):
-                return _Open(["Subscript", form(holder), ["value", key]])
+            case ast.Attribute(value=holder, attr=name):
+                return _entry(reduce(holder), name)
+            case ast.Subscript(value=holder, slice=key):
+                return _entry(reduce(holder), reduce(key))
             case ast.Dict(keys=keys, values=values):
-                return _Open(["Dict", *map(form, keys), *map(form, values)])
+                names, items = [key and reduce(key) for key in keys], [*map(reduce, values)]
+                known = all(isinstance(name, str) for name in names)
+                entries = dict(zip(names, items, strict=True)) if known else None
+                return _Open(["Dict", *map(_form, names), *map(_form, items)], entries)
             case ast.Slice(lower, upper, step):
                 return _Open(["Slice", form(lower), form(upper), form(step)])
             case ast.FormattedValue(value, conversion, spec):
@@ -105,6 +110,18 @@ class Identifier:
                 return _Open(["for", loops, *map(form, made)])
         children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr_context)]
         return _Open([type(node).__name__, *map(form, children)])
+
+
+def _form(reduced: Value) -> Value:
+    return reduced.form if isinstance(reduced, _Open) else ["value", _plain(reduced)]
+
+
+def _entry(holder: Value, key: Value) -> Value:
+    """An entry that a known key picks doesn't depend on its table's other entries."""
+    entries = holder.entries if isinstance(holder, _Open) else None
+    if entries and isinstance(key, str) and key in entries:
+        return entries[key]
+    return _Open(["Subscript", _form(holder), _form(key)])
 
 
 def _plain(value: Value) -> Value:

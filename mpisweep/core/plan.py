@@ -4,27 +4,48 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 from mpisweep.core.checks import check_names, check_sweep
 from mpisweep.core.expr import Expr
 from mpisweep.core.identity import Identifier
-from mpisweep.core.problems import InputError, Problems, mistake
+from mpisweep.core.problems import InputError, Problems, TooCostly, mistake
 from mpisweep.core.render import (
     Request,
-    check_request,
+    check_command,
+    check_env,
+    check_launcher,
     differs_by_node,
     planned_launch,
     render,
+    render_command,
+    render_env,
+    render_file,
     sample_launch,
 )
 from mpisweep.core.scope import CONTEXT_NAMES, Context, Names, Scope
 from mpisweep.core.secrets import Secrets
+from mpisweep.core.shell import StandIn
 from mpisweep.core.space import Expansion
 from mpisweep.core.sweep import SIZE_NAMES, Sweep
 from mpisweep.core.template import exprs_in, fill
-from mpisweep.core.values import Table, Value, brief, describe, fingerprint, is_number, seconds, text
+from mpisweep.core.values import (
+    DURATION_MEND,
+    Table,
+    Value,
+    brief,
+    describe,
+    fingerprint,
+    is_number,
+    seconds,
+    text,
+)
 from mpisweep.core.watch import Limits
+
+_LAUNCH_PATH = re.compile(r"(?:<\w+>|[\w./:=+,@%-])+")  # needs no quotes in a script, once it is filled in
+_MOST_OF_A_SIZE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -60,8 +81,21 @@ class Plan:
 
     def request(self, trial: Trial) -> Request:
         """As on the first node, with launch-time names left as `<trial_dir>` and the like."""
-        launch = planned_launch(self.sweep.recipe, self.names)
-        return render(self.sweep.recipe, self.names.launch_scope(trial.values, launch).evaluate)
+        scope = self.names.launch_scope(trial.values, self._launch)
+
+        def evaluate(expr: Expr) -> Value:
+            try:
+                value = expr(scope)
+            except InputError:  # it passed with values like the real ones, and needs those
+                return StandIn(f"<{expr.source}>")
+            unknown = isinstance(value, str) and not expr.names.isdisjoint(self._launch)
+            return StandIn(value) if unknown and _LAUNCH_PATH.fullmatch(value) else value
+
+        return render(self.sweep.recipe, evaluate)
+
+    @cached_property
+    def _launch(self) -> Table:
+        return planned_launch(self.sweep.recipe, self.names)
 
     @property
     def constants(self) -> Table:
@@ -74,7 +108,7 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     names = Names.of(sweep.space, context)
     if only:
         only = check_names(only, sweep.space.names | CONTEXT_NAMES, problems)
-    expansion = Expansion(sweep.space, names, sweep.place, problems)
+    expansion = Expansion(sweep.space, names, sweep.cite("grid"), problems)
     points: list[Table] = []
     with problems.catching():
         points = expansion.points()
@@ -92,6 +126,8 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
                 chosen.add(trial.id)
         except InputError as error:
             problems.take(error, describe(point))
+            if problems.enough:
+                break
             continue
         if trials.setdefault(trial.id, trial) is not trial:
             twins.append((trials[trial.id].point, point))
@@ -120,30 +156,43 @@ class _TrialMaker:
         scope = self._names.scope(point)
         try:
             derived = {name: scope[name] for name in sweep.space.derive}
-            nodes, devices = (self._count(name, scope) for name in SIZE_NAMES)
-            if scope["world_size"] != nodes * devices:
-                message = (
-                    f"it is {brief(scope['world_size'])}, but {nodes} nodes x {devices} devices are taken"
-                )
-                raise mistake(sweep.place.child("world_size"), message, "Set `nodes` and `devices_per_node`.")
+            nodes, devices = self._size(scope)
             request = self._try_recipe(scope, nodes)
             program = () if {"PATH", "PYTHONPATH"} & request.env.keys() else tuple(request.command[:2])
             trial_id = self._identifier.id(scope)
             scope.setdefault("trial_id", trial_id)
+            self._try_rules(scope)
             self._secrets.learn_params({**point, **derived})
             name = self._secrets.hide(self._name(point, scope))
             return Trial(
                 trial_id, name, point, derived, nodes, devices, self._limits(scope), request.launcher, program
             )
+        except TooCostly:
+            raise
         except InputError as error:
             raise self._all_mistakes(error, point) from None
 
+    def _size(self, scope: Scope) -> tuple[int, int]:
+        nodes, devices = (self._count(name, scope) for name in SIZE_NAMES)
+        if scope["world_size"] != nodes * devices:
+            message = f"it is {brief(scope['world_size'])}, but {nodes} nodes x {devices} devices are taken"
+            raise mistake(self._sweep.cite("world_size"), message, "Set `nodes` and `devices_per_node`.")
+        return nodes, devices
+
+    def _try_rules(self, scope: Scope) -> None:
+        """As pruning does: up to the first rule that holds."""
+        any(rule.test(scope) for rule in self._sweep.rules if rule.after is None)
+
     def _count(self, name: str, scope: Scope) -> int:
         value = scope[name]
-        if not is_number(value) or value < 1 or value % 1:
+        if not is_number(value) or not 1 <= value <= _MOST_OF_A_SIZE or value % 1:
             given = self._names.derive.get(name)
             place = given.place if given else self._sweep.place.child(name)
-            raise mistake(place, f"it comes out as {brief(value)}", "Give a whole number from 1 up.")
+            raise mistake(
+                place,
+                f"it comes out as {brief(value)}",
+                f"Give a whole number from 1 to {_MOST_OF_A_SIZE:,}.",
+            )
         scope[name] = int(value)
         return int(value)
 
@@ -153,7 +202,9 @@ class _TrialMaker:
         for node_rank in (nodes - 1, 0) if self._by_node else (0,):
             launched = self._names.launch_scope(scope, {**self._launch, "node_rank": node_rank})
             request = render(recipe, launched.evaluate)
-            check_request(request, recipe.place)
+            check_launcher(request.launcher, recipe.launcher.place)
+            check_command(request.command, self._sweep.cite("command"))
+            check_env(request.env, self._sweep.cite("env"))
             self._secrets.learn_env(request.env)
             fill(self._paths, launched.evaluate)
         return request
@@ -172,19 +223,32 @@ class _TrialMaker:
                 if value is not None:
                     given[key] = None if value is False else seconds(value)
             except ValueError as error:
-                place = self._sweep.places.get(f"watch.{key}", self._sweep.place)
-                raise mistake(place, str(error), "Write seconds, 90s, 3m, 1h30m or 01:30:00.") from None
+                place = self._sweep.cite(f"watch.{key}")
+                raise mistake(place, str(error), DURATION_MEND) from None
         return Limits(**given, stall_adapts="stall" not in given)
 
     def _all_mistakes(self, first: InputError, point: Table) -> InputError:
-        """Tries each expression alone, so that a point's first mistake doesn't hide its others."""
-        sweep = self._sweep
-        found = list(first.problems)
+        """Tries each part alone, so that a point's first mistake doesn't hide its others."""
+        sweep, recipe = self._sweep, self._sweep.recipe
         scope = self._names.launch_scope(point, self._launch)
+        evaluate = scope.evaluate
         templates = exprs_in([sweep.trial_name, *sweep.watch.limits.values(), *self._paths])
-        for expr in (*sweep.space.derive.values(), *sweep.recipe.exprs(), *templates):
+        parts: list[Callable[[], object]] = [
+            *(partial(expr, scope) for expr in (*sweep.space.derive.values(), *recipe.exprs(), *templates)),
+            *(partial(self._count, name, scope) for name in SIZE_NAMES),
+            *(partial(render_file, file, evaluate) for file in recipe.files),
+            lambda: check_launcher(recipe.launcher.text(evaluate), recipe.launcher.place),
+            lambda: check_command(render_command(recipe, evaluate), sweep.cite("command")),
+            lambda: check_env(render_env(recipe, evaluate), sweep.cite("env")),
+            lambda: self._limits(scope),
+            lambda: self._try_rules(scope),
+        ]
+        found = list(first.problems)
+        for part in parts:
             try:
-                expr(scope)
+                part()
+            except TooCostly as error:
+                return TooCostly(*found, *error.problems)
             except InputError as error:
                 found += error.problems
         return InputError(*found)
@@ -193,12 +257,12 @@ class _TrialMaker:
 def _nothing_passes(sweep: Sweep, removed: list[int], problems: Problems) -> None:
     counts = [f"`{test.source}` removed {n}" for test, n in zip(sweep.space.where, removed, strict=True) if n]
     if counts:
-        place = sweep.places.get("where", sweep.place)
+        place = sweep.cite("where")
         problems.add(
             place, f"no point passes: {'; '.join(counts)}", "Loosen it, or use more nodes or devices."
         )
     else:
-        problems.add(sweep.place.child("grid"), "there is no point to try", "Give each axis a value.")
+        problems.add(sweep.cite("grid"), "there is no point to try", "Give each axis a value.")
 
 
 def _with_distinct_names(trials: list[Trial]) -> list[Trial]:

@@ -47,6 +47,10 @@ class InputError(Exception):
         return "\n".join(map(str, self.problems))
 
 
+class TooCostly(InputError):
+    """An expression used up its budget, which is slow to find out."""
+
+
 def mistake(place: Place, message: str, mend: str) -> InputError:
     return InputError(Problem(place, message, mend))
 
@@ -55,9 +59,11 @@ class Problems:
     """Collects mistakes so that all are reported together. One that many points share is kept once."""
 
     _MOST_FOR_ONE_KEY = 3
+    _MOST_FAULTY_POINTS = 2000
 
     def __init__(self) -> None:
         self._found: dict[Place, dict[str, Problem]] = {}
+        self._patience = self._MOST_FAULTY_POINTS
 
     def add(self, place: Place, message: str, mend: str) -> None:
         self.take(mistake(place, message, mend))
@@ -67,13 +73,20 @@ class Problems:
             here = self._found.setdefault(problem.place, {})
             if not point or len(here) < self._MOST_FOR_ONE_KEY:
                 here.setdefault(problem.message, replace(problem, point=problem.point or point))
+        if point:
+            self._patience = 0 if isinstance(error, TooCostly) else self._patience - 1
+
+    @property
+    def enough(self) -> bool:
+        """Whether trying further points would only keep the user waiting."""
+        return self._patience <= 0 and bool(self)
 
     @contextmanager
-    def catching(self, point: str = "") -> Iterator[None]:
+    def catching(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            self.take(error, point)
+            self.take(error)
 
     def __bool__(self) -> bool:
         return bool(self._found)
@@ -87,12 +100,18 @@ class AlreadyReported(InputError):
     """Raised by a part of a sweep that is known to be broken, so that checking can go on around it."""
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that this one is a misspelling of, if any."""
+    choices = {choice.lower(): choice for choice in sorted(known, reverse=True)}
+    near = difflib.get_close_matches(word[:200].lower(), choices, n=1, cutoff=0.65)
+    return choices[near[0]] if near else None
+
+
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:
     """A mend for an unknown word: the nearest known one, else `otherwise`, else the choices."""
     choices = sorted(set(known))
-    near = difflib.get_close_matches(word, choices, n=1, cutoff=0.65)
-    if near:
-        return f"Did you mean '{near[0]}'?"
+    if near := nearest(word, choices):
+        return f"Did you mean '{near}'?"
     if otherwise or not choices:
         return otherwise or "Remove it."
     return f"Use one of: {', '.join(choices[:30])}{', ...' if len(choices) > 30 else ''}."

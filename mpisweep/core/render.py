@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from mpisweep.core.template import Evaluate, Template, fill
 from mpisweep.core.values import Table, Value, brief, text, words
 
 SAMPLE_ROOT = "/known-at-launch/"
+_UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # other surrogates stand for raw bytes
 
 
 @dataclass(frozen=True)
@@ -32,27 +34,39 @@ class Request:
 def render(recipe: Recipe, evaluate: Evaluate, *, sort_keys: bool = False) -> Request:
     return Request(
         recipe.launcher.text(evaluate),
-        words(fill(recipe.command, evaluate)),
-        _env(recipe, evaluate),
-        {file.name: _content(file, evaluate, sort_keys) for file in recipe.files},
+        render_command(recipe, evaluate),
+        render_env(recipe, evaluate),
+        {file.name: render_file(file, evaluate, sort_keys) for file in recipe.files},
     )
 
 
-def check_request(request: Request, place: Place) -> None:
-    if request.launcher not in LAUNCHERS:
-        mend = suggest(request.launcher, LAUNCHERS)
-        raise mistake(place.child("launcher"), f"there is no launcher '{request.launcher}'", mend)
-    if not request.command or not request.command[0]:
-        raise mistake(place.child("command"), "the command comes out empty", "Start it with a program.")
-    if any("\0" in word for word in request.command):
-        raise mistake(place.child("command"), "a word holds a NUL character", "Remove it.")
-    for name, value in request.env.items():
-        if not name or "=" in name or "\0" in name + (value or ""):
+def check_launcher(name: str, place: Place) -> None:
+    if name in ("direct", "head"):
+        mend = f"Use one of: {', '.join(LAUNCHERS)}."
+        raise mistake(place, f"this release doesn't have the launcher '{name}'", mend)
+    if name not in LAUNCHERS:
+        raise mistake(place, f"there is no launcher {brief(name)}", suggest(name, LAUNCHERS))
+
+
+def check_command(command: list[str], place: Place) -> None:
+    if not command or not command[0]:
+        raise mistake(place, "the command comes out empty", "Start it with a program.")
+    if _UNPASSABLE.search("".join(command)):
+        raise mistake(place, "a word holds a NUL or a broken character", "Remove it.")
+
+
+def check_env(env: dict[str, str | None], place: Place) -> None:
+    for name, value in env.items():
+        if not name or "=" in name or _UNPASSABLE.search(name + (value or "")):
             message = f"{brief(name)} can't be set as a variable"
-            raise mistake(place.child("env"), message, "Use a name without '=', and no NUL character.")
+            raise mistake(place, message, "Use a name without '=', and no NUL or broken character.")
 
 
-def _env(recipe: Recipe, evaluate: Evaluate) -> dict[str, str | None]:
+def render_command(recipe: Recipe, evaluate: Evaluate) -> list[str]:
+    return words(fill(recipe.command, evaluate))
+
+
+def render_env(recipe: Recipe, evaluate: Evaluate) -> dict[str, str | None]:
     env: dict[str, str | None] = {}
 
     def merge(given: Value, part: Value) -> None:
@@ -75,7 +89,7 @@ def _not_a_table(given: Value, place: Place) -> InputError:
     return mistake(place, f"it gives {brief(given)}, not a table", 'Write variables as {"NAME": "value"}.')
 
 
-def _content(file: File, evaluate: Evaluate, sort_keys: bool) -> str:
+def render_file(file: File, evaluate: Evaluate, sort_keys: bool = False) -> str:
     if isinstance(file.content, (Template, Script)):
         return file.content.text(evaluate)
     content = _without_nulls(fill(file.content, evaluate))
@@ -146,7 +160,8 @@ def _keep_label(name: str, sign: str) -> None:
     def combine(left: Value, right: Value) -> Value:
         if not isinstance(left, int) or not isinstance(right, int):
             return NotImplemented
-        label = f"{getattr(left, 'label', left)} {sign} {getattr(right, 'label', right)}"
+        labels = [str(getattr(side, "label", side)) for side in (left, right)]
+        label = f" {sign} ".join(f"({side})" if " " in side else side for side in labels)
         return _Later(getattr(operator, name)(int(left), int(right)), label)
 
     setattr(_Later, f"__{name}__", combine)
@@ -176,5 +191,6 @@ def sample_launch(recipe: Recipe) -> Table:
     return {
         **{name: f"{SAMPLE_ROOT}{name}" for name in LAUNCH_TEXTS},
         **LAUNCH_NUMBERS,
+        "trial_id": "0123456789ab",
         FILE: file_function(recipe, lambda name: SAMPLE_ROOT + name),
     }

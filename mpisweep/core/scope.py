@@ -17,6 +17,7 @@ CONTEXT_NAMES = frozenset(
 LAUNCH_TEXTS = ("trial_dir", "checkpoint_dir", "trial_id", "master_addr", "hostfile")
 LAUNCH_NUMBERS = {"attempt": 1, "repeat": 0, "node_rank": 0, "master_port": 29500}  # as when first used
 LAUNCH_NAMES = frozenset({*LAUNCH_TEXTS, *LAUNCH_NUMBERS, FILE})
+WORLD_SIZE = Expr("nodes * devices_per_node", Place("mpisweep", "world_size"))
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Names:
     def of(cls, space: Space, context: Context) -> Names:
         derive = {**space.size, **space.derive}
         if "world_size" not in space.params:
-            derive.setdefault("world_size", Expr("nodes * devices_per_node", Place("mpisweep", "world_size")))
+            derive.setdefault("world_size", WORLD_SIZE)
         constants = {**vars(context), **space.params}
         kept = {name: value for name, value in constants.items() if name not in derive}
         return cls(kept, derive, frozenset(space.names))

@@ -12,7 +12,8 @@ import shlex
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from mpisweep.core.problems import mistake
+from mpisweep.core.expr import Expr
+from mpisweep.core.problems import InputError, mistake
 from mpisweep.core.template import Evaluate, Template
 from mpisweep.core.values import Value, brief, text, words
 
@@ -35,13 +36,27 @@ class _In(Enum):
 class _Frame:
     kind: _In
     closer: str = ""
+    indented: bool = False  # a here-document whose last line may start with tabs
 
 
-_HERE_DOCUMENT = re.compile(r"<<-?[ \t]*(['\"\\]?)([^\s'\";&|<>()]+)['\"]?")
+@dataclass(frozen=True)
+class _Spot:
+    """Where a placeholder stands."""
+
+    kind: _In
+    documents: frozenset[str]  # the lines that would end a here-document around it
+    in_word: bool
+    after_variable: bool
+
+
+_HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|[^\s'";&|<>()])+)""")
+_COMMAND_START = re.compile(r"(?:[\n;&|(){]|\b(?:then|do|else))[ \t]*\Z")
+_WORD_BREAKS = " \t\n;&|("
 _EXPANSIONS = {
     "$((": _Frame(_In.UNQUOTABLE, "))"),
     "$(": _Frame(_In.CODE, ")"),
     "${": _Frame(_In.UNQUOTABLE, "}"),
+    "$[": _Frame(_In.UNQUOTABLE, "]"),
     "`": _Frame(_In.UNQUOTABLE, "`"),
 }
 _IN_CODE = {
@@ -56,7 +71,7 @@ _OPENERS = {_In.CODE: _IN_CODE, _In.DOUBLE: _EXPANSIONS, _In.DOCUMENT: _EXPANSIO
 _NESTED = {
     "))": {"(": _Frame(_In.UNQUOTABLE, ")")},
     ")": {"(": _Frame(_In.UNQUOTABLE, ")")},
-    "}": _EXPANSIONS,
+    "}": {**_EXPANSIONS, '"': _Frame(_In.DOUBLE, '"')},
 }
 _DOCUMENTS = (_In.DOCUMENT, _In.RAW_DOCUMENT)
 
@@ -68,45 +83,59 @@ class _Follower:
         self._stack = [_Frame(_In.CODE)]
         self._documents: list[_Frame] = []
         self._dangling = False
+        self._last = "\n"  # the text just taken in
 
-    def here(self) -> _Frame:
-        if self._dangling or any(frame.kind is _In.UNQUOTABLE for frame in self._stack):
-            return _Frame(_In.UNQUOTABLE)
-        return self._stack[-1]
+    def here(self) -> _Spot:
+        unquotable = self._dangling or any(frame.kind is _In.UNQUOTABLE for frame in self._stack)
+        return _Spot(
+            _In.UNQUOTABLE if unquotable else self._stack[-1].kind,
+            frozenset(frame.closer for frame in self._stack if frame.kind in _DOCUMENTS),
+            in_word=self._last[-1] not in _WORD_BREAKS,
+            after_variable=bool(re.search(r"\$[A-Za-z_]\w*\Z", self._last)),
+        )
 
-    def follow(self, code: str, first: bool) -> None:
+    def follow(self, code: str) -> None:
         at = 0
         while at < len(code):
-            before = code[at - 1] if at else "\n" if first else "x"
-            at += self._step(code, at, before)
+            at += self._step(code, at, code[at - 1] if at else self._last[-1])
         expands = self._stack[-1].kind in _OPENERS
         self._dangling = at > len(code) or (expands and code.endswith("$"))
+        self._last = code
 
     def _step(self, code: str, at: int, before: str) -> int:
         """Takes in what stands at `at`, and returns its length."""
         frame, char = self._stack[-1], code[at]
         if frame.kind in _DOCUMENTS:
-            if before == "\n" and code[at:].partition("\n")[0].lstrip("\t") == frame.closer:
+            line = code[at : (code + "\n").index("\n", at)] if before == "\n" else None
+            if line is not None and (line.lstrip("\t") if frame.indented else line) == frame.closer:
                 self._stack.pop()
-                return code.index(frame.closer, at) + len(frame.closer) - at
+                return len(line)
         elif frame.kind is _In.COMMENT:
             if char == "\n":
                 self._stack.pop()
                 return 0
-        elif frame.closer and code.startswith(frame.closer, at):
+        elif (
+            frame.closer
+            and code.startswith(frame.closer, at)
+            and (frame.closer != "esac" or before in _WORD_BREAKS)
+        ):
             self._stack.pop()
             return len(frame.closer)
         if char == "\\" and frame.kind not in (_In.SINGLE, _In.COMMENT, _In.RAW_DOCUMENT):
             return 2
         if frame.kind is _In.CODE:
-            if char == "#" and before in " \t\n;&|(":
+            if char == "#" and before in _WORD_BREAKS:
                 self._stack.append(_Frame(_In.COMMENT))
             elif char == "\n" and self._documents:
                 self._stack.append(self._documents.pop(0))
+            elif code.startswith("case ", at) and _COMMAND_START.search(code, max(at - 200, 0), at):
+                self._stack.append(_Frame(_In.CODE, "esac"))  # a pattern's ) closes nothing
             elif code.startswith("<<<", at):
                 return 3
             elif document := _HERE_DOCUMENT.match(code, at):
-                self._documents.append(_Frame(_In.RAW_DOCUMENT if document[1] else _In.DOCUMENT, document[2]))
+                closer = re.sub(r"""['"\\]""", "", document[2])
+                kind = _In.DOCUMENT if closer == document[2] else _In.RAW_DOCUMENT
+                self._documents.append(_Frame(kind, closer, indented=bool(document[1])))
                 return len(document[0])
         openers = _NESTED.get(frame.closer) if frame.kind is _In.UNQUOTABLE else _OPENERS.get(frame.kind)
         for opener, inner in (openers or {}).items():
@@ -116,23 +145,28 @@ class _Follower:
         return 1
 
 
-def _quote(value: Value, frame: _Frame) -> str | None:
+def _quote(value: Value, spot: _Spot) -> str | None:
     """None where the value can't be made safe."""
-    if frame.kind is _In.CODE:
-        return " ".join(word if isinstance(word, StandIn) else shlex.quote(word) for word in words(value))
     plain = "" if value is None else text(value)
     if isinstance(plain, StandIn):
         return plain
-    if frame.kind is _In.SINGLE:
+    if "\0" in plain:
+        return None
+    fence = '""' if spot.after_variable else ""  # or the value would lengthen the variable's name
+    if spot.kind is _In.CODE:
+        # In `NAME=${list}`, a second word would be run as a command.
+        listed = [plain] if spot.in_word and value is not None else words(value)
+        return fence + " ".join(word if isinstance(word, StandIn) else shlex.quote(word) for word in listed)
+    if spot.kind is _In.SINGLE:
         return plain.replace("'", "'\\''")
-    if frame.kind is _In.DOUBLE:
-        return re.sub(r'[\\"$`]', r"\\\g<0>", plain)
-    if frame.kind is _In.COMMENT:
+    if spot.kind is _In.DOUBLE:
+        return fence + re.sub(r'[\\"$`]', r"\\\g<0>", plain)
+    if spot.kind is _In.COMMENT:
         return plain.replace("\n", " ")
-    if frame.kind in _DOCUMENTS:
-        if frame.closer in (line.strip() for line in plain.split("\n")):
-            return None
-        return plain if frame.kind is _In.RAW_DOCUMENT else re.sub(r"[\\$`]", r"\\\g<0>", plain)
+    if spot.kind is _In.RAW_DOCUMENT:
+        return plain
+    if spot.kind is _In.DOCUMENT:
+        return re.sub(r"[\\$`]", r"\\\g<0>", plain)
     return plain if re.fullmatch(r"[\w./:=+,@%-]*", plain) else None
 
 
@@ -142,24 +176,34 @@ class Script:
     def __init__(self, template: Template) -> None:
         self.template = template
         follower = _Follower()
-        self._frames = []
-        for position, part in enumerate(template.parts):
-            self._frames.append(follower.here())
-            follower.follow(part if isinstance(part, str) else "", first=position == 0)
+        self._spots = []
+        for part in template.parts:
+            self._spots.append(follower.here())
+            follower.follow(part if isinstance(part, str) else "x")
 
     def text(self, evaluate: Evaluate) -> str:
-        pieces = []
-        for part, frame in zip(self.template.parts, self._frames, strict=True):
+        script, in_documents = "", []
+        for part, spot in zip(self.template.parts, self._spots, strict=True):
             if isinstance(part, str):
-                pieces.append(part)
+                script += part
                 continue
             value = evaluate(part)
-            quoted = _quote(value, frame)
+            quoted = _quote(value, spot)
             if quoted is None:
-                raise mistake(
-                    part.place,
-                    f"`{part.source}` gives {brief(value)}, which can't be quoted at that spot in a script",
-                    "Assign it to a shell variable on a line of its own, and use that variable.",
-                )
-            pieces.append(quoted)
-        return "".join(pieces)
+                raise _unquotable(part, value)
+            if spot.documents:
+                in_documents.append((part, value, spot, script.rfind("\n") + 1, len(script) + len(quoted)))
+            script += quoted
+        for part, value, spot, start, end in in_documents:
+            lines = (script[start:end] + script[end:].partition("\n")[0]).split("\n")
+            if not spot.documents.isdisjoint(line.strip() for line in lines):
+                raise _unquotable(part, value)
+        return script
+
+
+def _unquotable(expr: Expr, value: Value) -> InputError:
+    return mistake(
+        expr.place,
+        f"`{expr.source}` gives {brief(value)}, which can't be quoted at that spot in a script",
+        "Assign it to a shell variable on a line of its own, and use that variable.",
+    )

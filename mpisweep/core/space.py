@@ -11,13 +11,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mpisweep.core.expr import Expr
-from mpisweep.core.problems import InputError, Place, Problems, mistake
+from mpisweep.core.problems import AlreadyReported, InputError, Place, Problems, mistake
 from mpisweep.core.scope import Names, Scope
 from mpisweep.core.sweep import Axis, Space
 from mpisweep.core.values import Table, Value, brief, describe
 
 MOST_BEFORE_WHERE = 20_000_000
 MOST_POINTS = 200_000
+MOST_AXES = 200
+_NO_VALUE = object()  # of an axis whose expression failed: `where` may yet reject all that lies below it
 
 
 @dataclass
@@ -33,13 +35,15 @@ class _Level:
 class Expansion:
     def __init__(self, space: Space, names: Names, place: Place, problems: Problems) -> None:
         self._space, self._names, self._problems = space, names, problems
-        self._place = place.child("grid")
+        self._place = place
         self._axes = space.axes
         self._steps = 0
         self.removed = [0] * len(space.where)  # a point counts for the first `where` that could tell
 
     def points(self) -> list[Table]:
         """Each point's axis values, in the order of the file."""
+        if max(map(len, self._space.grids)) > MOST_AXES:
+            raise mistake(self._place, f"it has more than {MOST_AXES} axes", "Move constants to `params`.")
         listed = sum(
             math.prod(len(axis.values) for axis in grid if isinstance(axis.values, list))
             for grid in self._space.grids
@@ -57,6 +61,8 @@ class Expansion:
                     found.append(point)
                     if len(found) > MOST_POINTS:
                         raise self._too_large(MOST_POINTS, "after")
+                if self._problems.enough:
+                    return found
         return found
 
     def _too_large(self, limit: int, when: str) -> InputError:
@@ -109,37 +115,38 @@ class Expansion:
         if fixed > MOST_BEFORE_WHERE:
             raise self._too_large(MOST_BEFORE_WHERE, "before")
 
-    def _values(self, level: _Level, scope: Scope) -> list[Value]:
-        values = [None] if level.axis is None else _listing(level.axis, scope)
+    def _values(self, level: _Level, scope: Scope) -> tuple[list[Value], InputError | None]:
+        try:
+            values, error = [None] if level.axis is None else _listing(level.axis, scope), None
+        except InputError as failure:
+            values, error = [_NO_VALUE], failure
         self._steps += len(values)
         if self._steps > 2 * MOST_BEFORE_WHERE:
             raise self._too_large(MOST_BEFORE_WHERE, "before")
-        return values
+        return values, error
 
     @staticmethod
     def _move(level: _Level, value: Value, scope: Scope) -> None:
         if level.axis is not None:
             scope[level.axis.name] = value
+            if value is _NO_VALUE:
+                del scope[level.axis.name]
             for name in level.stale:
                 scope.pop(name, None)
 
     def _walk(self, levels: list[_Level], at: int, scope: Scope, held: InputError | None) -> Iterator[Table]:
         level = levels[at]
-        try:
-            values = self._values(level, scope)
-        except InputError as error:
-            if error.problems and error.problems[0].place == self._place:
-                raise
-            self._report(held or error, levels, at, scope)
-            return
+        values, failure = self._values(level, scope)
         for value in values:
             self._move(level, value, scope)
-            error_here = held
+            error_here = held or failure
             for number, test in level.tests:
                 try:
                     if not test(scope):
                         self.removed[number] += self._count(levels, at, scope)
                         break
+                except AlreadyReported as error:
+                    error_here = error  # mended, this `where` might reject the point
                 except InputError as error:
                     error_here = error_here or error
             else:
@@ -149,26 +156,8 @@ class Expansion:
                     self._problems.take(error_here, describe(self._point(scope)))
                 else:
                     yield self._point(scope)
-
-    def _report(self, error: InputError, levels: list[_Level], at: int, scope: Scope) -> None:
-        """An axis has no values here. That is a mistake unless `where` rejects all that lies below it."""
-        axis = levels[at].axis
-        assert axis is not None
-        later = [level.axis for level in levels[at:] if level.axis is not None]
-        for name in [name for level in levels[at:] for name in level.stale] + [axis.name for axis in later]:
-            scope.pop(name, None)
-        unknown = {axis.name}
-        rest = [_Level(None)]
-        for level in levels[at + 1 :]:
-            assert level.axis is not None
-            values = level.axis.values
-            if isinstance(values, Expr) and self._names.reach(values.names) & unknown:
-                unknown.add(level.axis.name)
-            else:
-                tests = [test for test in level.tests if not self._names.reach(test[1].names) & unknown]
-                rest.append(_Level(level.axis, level.stale, tests, 1))
-        for _ in self._walk(rest, 0, scope, error):
-            pass
+                if self._problems.enough:
+                    return
 
     def _count(self, levels: list[_Level], at: int, scope: Scope) -> int:
         """The points below a rejected value. An axis that can't be worked out there counts as one value."""
@@ -176,10 +165,7 @@ class Expansion:
         if below is not None:
             return below
         level = levels[at + 1]
-        try:
-            values = self._values(level, scope)
-        except InputError:
-            return level.below or 1
+        values, _ = self._values(level, scope)
         if level.below is not None:
             return len(values) * level.below
         total = 0

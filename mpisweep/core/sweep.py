@@ -121,3 +121,6 @@ class Sweep:
     memory: MemoryOrder | None
     rules: tuple[Rule, ...]
     places: dict[str, Place] = field(default_factory=dict)  # where keys such as `objective.per` stand
+
+    def cite(self, key: str) -> Place:
+        return self.places.get(key) or self.place.child(key)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from mpisweep.core.expr import Expr
-from mpisweep.core.problems import Place, Problems, mistake
+from mpisweep.core.expr import BrokenExpr, Expr
+from mpisweep.core.problems import InputError, Place, Problems, mistake
 from mpisweep.core.values import Value, text
 
 Evaluate = Callable[[Expr], Value]
@@ -18,10 +18,12 @@ class Template:
     place: Place
 
     @classmethod
-    def parse(cls, source: str, place: Place) -> Template:
+    def parse(cls, source: str, place: Place, problems: Problems | None = None) -> Template:
+        """Raises `InputError`; or, given `problems`, adds to it and leaves a faulty placeholder broken."""
+        found = Problems() if problems is None else problems
         parts: list[str | Expr] = []
-        problems = Problems()
         literal, at = "", 0
+        line, counted = 1, 0
         while (dollar := source.find("$", at)) >= 0:
             literal += source[at:dollar]
             follows = source[dollar + 1 : dollar + 2]
@@ -29,15 +31,18 @@ class Template:
                 literal += "$"
                 at = dollar + (2 if follows == "$" else 1)
                 continue
-            here = place
-            if not place.key:  # a file of its own
-                here = Place(place.file, "line " + str(source.count("\n", 0, dollar) + 1))
-            end = _closing_brace(source, dollar + 2, here)
+            line, counted = line + source.count("\n", counted, dollar), dollar
+            here = place if place.key else place.child(f"line {line}")  # no key: a file of its own
             parts += [literal] if literal else []
-            with problems.catching():
-                parts.append(Expr(source[dollar + 2 : end], here))
-            literal, at = "", end + 1
-        problems.raise_any()
+            literal, at = "", len(source)
+            try:
+                at = _closing_brace(source, dollar + 2, here) + 1
+                parts.append(Expr(source[dollar + 2 : at - 1], here))
+            except InputError as error:
+                found.take(error)
+                parts.append(BrokenExpr(here))
+        if problems is None:
+            found.raise_any()
         literal += source[at:]
         return cls((*parts, literal) if literal else tuple(parts), place)
 

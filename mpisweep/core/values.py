@@ -11,6 +11,9 @@ from typing import Any
 Value = Any
 Table = dict[str, Value]
 
+MOST_BITS = 4096  # of a whole number
+DURATION_MEND = "Write seconds, 90s, 3m, 1h30m or 01:30:00."
+
 
 def text(value: Value) -> str:
     """A value inside text: JSON's words for booleans and null, a flat list with spaces between."""
@@ -40,7 +43,9 @@ def is_number(value: Value) -> bool:
 
 def fingerprint(value: Value) -> str:
     """Equal for equal values of any type, so that lists and tables can be keys."""
-    return json.dumps(value, sort_keys=True) if isinstance(value, (list, dict)) else repr(value)
+    if not isinstance(value, (list, dict)):
+        return repr(value)
+    return json.dumps(json.loads(json.dumps(value)), sort_keys=True)  # keys become text, and so can be sorted
 
 
 def describe(point: Mapping[str, Value]) -> str:
@@ -72,11 +77,11 @@ def seconds(value: Value) -> float:
     """Reads 90, "90s", "1h30m" or "01:30:00". Raises ValueError for anything else, or for no time at all."""
     total = math.nan
     if is_number(value):
-        total = float(value)
-    elif isinstance(value, str):
+        total = float(str(value))  # infinite, where a whole number is too large for a float
+    elif isinstance(value, str) and len(value) < 100:
         given = value.strip().lower()
         if clock := _CLOCK.fullmatch(given):
-            total = int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3])
+            total = float(clock[1] or 0) * 3600 + int(clock[2]) * 60 + int(clock[3])
         elif given and not _PART.sub("", given):
             total = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(given))
         elif re.fullmatch(r"\d+(\.\d+)?", given):
