@@ -6,15 +6,26 @@ import csv
 import io
 import json
 import re
+from collections import Counter
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
-from mpisweep.config.reading import parse_json, plain, read_document, read_text
+from mpisweep.config.reading import parse_json, plain, read_data, read_document
 from mpisweep.core.problems import Place, Problems, mistake
 from mpisweep.core.values import Table, Value, brief
 
 _NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?", re.ASCII)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", re.ASCII)
+_COMMA_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", re.ASCII)
+_POINT_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?", re.ASCII)
+_GROUPING_SPACE = re.compile(r"(?<=\d)[\xa0\u2009\u202f'\u2019](?=\d{3})")
+_TO_ASCII = {0x2212: "-", **{0xFF00 + n: chr(0x20 + n) for n in range(0x0B, 0x1A)}}  # minus; wide digits
+_SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
+_TOTAL = re.compile(r"(?:grand )?totals?:?", re.I)
+_UNIT = re.compile(r"-+|\(\D*\)|\[[A-Za-z/%]+\]|")
+_Row = tuple[int, list[str]]  # its first line, and its cells
+_END = "\x01end"
 
 
 def read_cases(path: Path, named_by: Place) -> list[Table]:
@@ -23,13 +34,16 @@ def read_cases(path: Path, named_by: Place) -> list[Table]:
     problems = Problems()
     rows: list[tuple[Place, Value]] = []
     if kind in (".csv", ".tsv"):
-        rows = _read_csv(read_text(path, named_by), place, problems)
+        rows = _read_csv(read_data(path, named_by), place, problems)
     elif kind in (".jsonl", ".ndjson"):
-        for number, line in enumerate(read_text(path, named_by).split("\n"), 1):
+        source = read_data(path, named_by)
+        if re.match(r"\s*\[", source):
+            raise mistake(place, "it holds one list, not an object on each line", "Name the file *.json.")
+        for number, line in enumerate(source.split("\n"), 1):
             if line.strip() and not line.lstrip().startswith(("//", "#")):
                 with problems.catching():
                     here = place.child(f"line {number}")
-                    rows.append((here, parse_json(line, here)))
+                    rows.append((here, parse_json(line.rstrip().removesuffix(","), here)))
     elif kind in (".json", ".yaml", ".yml"):
         listed = read_document(path, named_by)
         if not isinstance(listed, list):
@@ -48,67 +62,89 @@ def read_cases(path: Path, named_by: Place) -> list[Table]:
 
 def _read_csv(source: str, place: Place, problems: Problems) -> list[tuple[Place, Table]]:
     """An empty cell leaves its key out of the case."""
-    if declared := re.match(r"sep=(.)\n", source):
+    if declared := re.match(r"sep=([,;|\t])\n", source):
         source, delimiter = source[declared.end() - 1 :], declared[1]
     else:
-        delimiter = max(",;\t", key=lambda candidate: _fit(_rows(source, candidate, place)))
-    rows = _rows(source, delimiter, place)
-    widest = max((sum(map(bool, cells)) for _, cells in rows), default=0)
-    while widest > 1 and sum(map(bool, rows[0][1])) == 1 and len(rows) > 2 and _is_header(rows[1:]):
-        del rows[0]  # a title
+        delimiter = max(",;\t", key=lambda candidate: _fit(_rows(source[:20_000], candidate, place)))
+    *rows, (line, last) = _rows(f"{source}\n{_END}", delimiter, place)
+    if last != [_END]:
+        raise mistake(place.child(f"line {line}"), "a quote is never closed", 'Close it, or double it: "".')
+    rows = _without_title(rows)
     if not rows:
         return []
-    (line, header), cases = rows[0], []
-    for name in {name for name in header if name and header.count(name) > 1}:
+    (line, header), *body = rows
+    if not _fit(rows[:1]) and any(map(_NUMBER.fullmatch, header)):
+        raise mistake(place.child(f"line {line}"), "there is no header", "Name the columns in a first row.")
+    for name in sorted(name for name, uses in Counter(header).items() if name and uses > 1):
         problems.add(place.child(f"line {line}"), f"two columns are named '{name}'", "Rename one of them.")
-    for line, cells in rows[1:]:
-        here, case = place.child(f"line {line}"), {}
-        for column, cell in enumerate(cells):
-            if cell and (column >= len(header) or not header[column]):
-                mend = f"Name the column, or quote a cell that holds {delimiter!r}."
-                problems.add(here, f"{brief(cell)} stands in a column with no name", mend)
-            elif cell:
-                with problems.catching():
-                    case[header[column]] = _cell(cell, delimiter, here)
-        cases.append((here, case))
+    decimal_commas = delimiter != "," and any(_COMMA_NUMBER.fullmatch(c) for _, cells in body for c in cells)
+    cases = []
+    for position, (line, cells) in enumerate(body):
+        here = place.child(f"line {line}")
+        with problems.catching():
+            if position == 0 and all(map(_UNIT.fullmatch, cells)):
+                raise mistake(here, "this row holds units or rules, not a case", "Remove it.")
+            if position == len(body) - 1 and position and _TOTAL.fullmatch(cells[0]):
+                raise mistake(here, "this row holds totals, not a case", "Remove it.")
+            if cells != header:  # as where files were joined
+                cases.append((here, _case(header, cells, delimiter, decimal_commas, here)))
     return cases
 
 
-def _rows(source: str, delimiter: str, place: Place) -> list[tuple[int, list[str]]]:
+def _case(header: list[str], cells: list[str], delimiter: str, decimal_commas: bool, place: Place) -> Table:
+    case = {}
+    for name, cell in zip_longest(header, cells, fillvalue=""):
+        if cell and not name:
+            mend = f"Name the column in the one header row, or quote a cell that holds {delimiter!r}."
+            raise mistake(place, f"{brief(cell)} stands in a column with no name", mend)
+        if cell:
+            case[name] = _cell(cell, decimal_commas, place)
+    return case
+
+
+def _rows(source: str, delimiter: str, place: Place) -> list[_Row]:
     reader = csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True)
+    rows, line = [], 1
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        for cells in reader:
+            rows.append((line, [cell.strip() for cell in cells]))
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise mistake(place.child(f"line {reader.line_num}"), str(error), "Check its quotes.") from None
-    return [(line, cells) for line, cells in rows if any(cells)]
+        raise mistake(place.child(f"line {line}"), str(error), "Check its quotes.") from None
+    return [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith(("# ", "// "))]
 
 
-def _names(cells: list[str]) -> int:
-    return sum(cell.isidentifier() for cell in cells)
-
-
-def _fit(rows: list[tuple[int, list[str]]]) -> int:
+def _fit(rows: list[_Row]) -> int:
     """The right delimiter splits one of the first rows into the most names."""
-    return max((_names(cells) for _, cells in rows[:5]), default=0)
+    return max((sum(map(str.isidentifier, cells)) for _, cells in rows[:5]), default=0)
 
 
-def _is_header(rows: list[tuple[int, list[str]]]) -> bool:
-    return _fit(rows) > 1
+def _without_title(rows: list[_Row]) -> list[_Row]:
+    """A title is a row of one cell, above a row that is more like a header."""
+    for position, (_, cells) in enumerate(rows[:5]):
+        below = rows[position + 1 :][:6]
+        if sum(map(bool, cells)) > 1 or len(below) < 2 or _fit(below) <= _fit([rows[position]]):
+            return rows[position:]
+    return rows
 
 
-def _cell(cell: str, delimiter: str, place: Place) -> Value:
-    if _NUMBER.fullmatch(cell) and len(cell) < 100:
-        return int(cell) if cell.lstrip("+-").isdigit() else float(cell)
-    if _GROUPED.fullmatch(cell):
-        message = f"{cell} could be a number with a decimal comma or with thousands"
-        raise mistake(place, message, "Write it with a decimal point and no grouping.")
-    if delimiter == ";" and _COMMA_NUMBER.fullmatch(cell):
-        return float(cell.replace(",", "."))
+def _cell(cell: str, decimal_commas: bool, place: Place) -> Value:
+    digits = _GROUPING_SPACE.sub("", cell.translate(_TO_ASCII))
+    if _COMMA_GROUPS.fullmatch(digits) or (decimal_commas and _POINT_GROUPS.fullmatch(digits)):
+        message = f"{cell} could be a number with decimals or with thousands"
+        raise mistake(place, message, "Write the file's numbers with a decimal point and no grouping.")
+    if _COMMA_NUMBER.fullmatch(digits):
+        if not decimal_commas:
+            mend = f"Write {digits.replace(',', '.')}, or [{digits}] for a list."
+            raise mistake(place, f"{cell} could be one number or two", mend)
+        digits = digits.replace(",", ".")
+    if _NUMBER.fullmatch(digits) and len(digits) < 100:
+        return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+    if _SPREADSHEET_ERROR.fullmatch(cell):
+        raise mistake(place, f"{cell} is a spreadsheet's error", "Mend its formula, and save the file again.")
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
     if cell == "null" or cell[0] in '[{"':
-        try:
+        with suppress(ValueError, RecursionError):
             return plain(json.loads(cell), place)
-        except (ValueError, RecursionError):
-            pass
     return cell

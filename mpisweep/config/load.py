@@ -20,7 +20,7 @@ from mpisweep.core.template import exprs_in
 from mpisweep.core.values import brief
 
 _CITED = [
-    *((key,) for key in ("grid", "where", "command", "env")),
+    *((key,) for key in ("grid", "cases", "where", "command", "env")),
     ("prune", "memory"),
     *(("prune", "memory", key) for key in ("rises_with", "falls_with", "ignores")),
     *(("objective", key) for key in ("minimize", "maximize", "per")),

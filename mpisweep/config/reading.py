@@ -19,6 +19,7 @@ _TEXT = r"""(?:"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?)"""
 _TEXT_OR_COMMENT = re.compile(_TEXT + r"|(?://|#)[^\n]*|/\*(?:.*?\*/|.*)", re.S)
 _TEXT_OR_LAST_COMMA = re.compile(_TEXT + r"|,(?=\s*[\]}])", re.S)
 _ESCAPE = re.compile(r"""\\(?:["'\\/bfnrt\n]|u[0-9a-fA-F]{4}|(.))""")
+_FENCED = re.compile(r"(\s*)```\w*[ \t]*(\n.*\n)```", re.S)
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -53,8 +54,15 @@ def read_text(path: Path, named_by: Place | None = None) -> str:
         ) from None
 
 
+def read_data(path: Path, named_by: Place | None = None) -> str:
+    """The text of a sweep or of cases, with any Markdown fence that it was copied in blanked out."""
+    source = read_text(path, named_by)
+    fenced = _FENCED.fullmatch(source.rstrip())
+    return fenced[1] + fenced[2] if fenced else source
+
+
 def read_document(path: Path, named_by: Place | None = None) -> Value:
-    source, place = read_text(path, named_by), Place(str(path))
+    source, place = read_data(path, named_by), Place(str(path))
     if not source.strip():
         raise mistake(place, "the file is empty", "`mpisweep init demo` writes an example.")
     return (
@@ -137,6 +145,10 @@ def _parse_yaml(source: str, place: Place) -> Value:
         mend = "Check the indentation, and quote text that holds ${, ': ' or ' #'."
         if message.startswith("found duplicate key"):
             mend = "Remove one of them."
+        elif mark and re.search(
+            r"[\t\xa0]", "".join(source.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
+        ):
+            mend = "Replace the tabs and no-break spaces there with plain spaces."
         raise mistake(place, f"this is not valid YAML: {message[:200]}", mend) from None
     return plain(document, place)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import graphlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES, WORLD_SIZE
 from mpisweep.core.sweep import SIZE_NAMES, Axis, Space, Sweep
 from mpisweep.core.template import exprs_in
 
+_LONGEST_CHAIN = 50
 _UNKNOWN = "Define it in `params`, `grid` or `derive`. Text needs quotes."
 
 
@@ -30,6 +32,9 @@ def check_names(expr: Expr, known: Iterable[str], problems: Problems) -> Expr:
         if name in LAUNCH_NAMES:
             message = f"{name if name == FILE else repr(name)} is known only at launch"
             mend = "Use it in `command`, `env` or `files`."
+        elif name in ("rank", "local_rank"):
+            message = f"'{name}' differs between the processes of a node"
+            mend = f"Have the trainer read the variable {name.upper()}."
         elif name.isupper():
             message = f"unknown name '{name}'"
             mend = suggest(
@@ -47,7 +52,8 @@ def in_order(exprs: Mapping[str, Expr], problems: Problems) -> dict[str, Expr]:
     while True:
         needs = {name: sorted(expr.names & result.keys()) for name, expr in result.items()}
         try:
-            return {name: result[name] for name in graphlib.TopologicalSorter(needs).static_order()}
+            order = list(graphlib.TopologicalSorter(needs).static_order())
+            break
         except graphlib.CycleError as error:
             circle = error.args[1][::-1]
             if result[circle[0]] is WORLD_SIZE:  # it stands in no file
@@ -56,6 +62,14 @@ def in_order(exprs: Mapping[str, Expr], problems: Problems) -> dict[str, Expr]:
             message = f"these depend on each other in a circle: {' -> '.join(circle)}"
             problems.add(place, message, "Give one of them a value that doesn't need the others.")
             result[circle[0]] = BrokenExpr(place)
+    depth: dict[str, int] = {}
+    for name in order:
+        depth[name] = 1 + max((depth[need] for need in needs[name]), default=0)
+        if depth[name] == _LONGEST_CHAIN + 1:
+            message = f"it ends a chain of more than {_LONGEST_CHAIN} values, each needing the next"
+            problems.add(result[name].place, message, "Merge some of them.")
+            result[name] = BrokenExpr(result[name].place)
+    return {name: result[name] for name in order}
 
 
 def check_space(space: Space, problems: Problems) -> Space:
@@ -110,7 +124,17 @@ def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
             problems.add(rule.test.place, f"`seen` has no '{key}'", mend)
 
     _check_references(sweep, problems)
+    _check_case_keys(sweep, problems)
     return replace(sweep, space=space, metrics=replace(metrics, computed=computed), rules=tuple(rules))
+
+
+def _check_case_keys(sweep: Sweep, problems: Problems) -> None:
+    """A column headed `LR` would change nothing, and leave the param `lr` at its default."""
+    read = {name for expr in (*sweep.space.exprs(), *sweep.recipe.exprs()) for name in expr.names}
+    defaults = {name.lower(): name for name in sweep.space.params if name in read}
+    for key in sorted({key for case in sweep.space.cases for key in case} - read):
+        if meant := defaults.get(re.sub(r"[ -]", "_", key.strip().lower())):
+            problems.add(sweep.cite("cases"), f"nothing reads the key '{key}'", f"Did you mean '{meant}'?")
 
 
 def _seen_keys(expr: Expr) -> set[str]:

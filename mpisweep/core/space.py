@@ -57,6 +57,7 @@ class Expansion:
                 key = (number, frozenset(case))
                 if key not in layouts:
                     layouts[key] = self._layout([axis for axis in grid if axis.name not in case], case)
+                self._refuse_if_vast(layouts[key], case)
                 for point in self._walk(layouts[key], 0, self._names.scope(case), None):
                     found.append(point)
                     if len(found) > MOST_POINTS:
@@ -68,6 +69,18 @@ class Expansion:
     def _too_large(self, limit: int, when: str) -> InputError:
         message = f"there are more than {limit:,} points {when} `where`"
         return mistake(self._place, message, "Use fewer axes or values, or split the sweep.")
+
+    def _refuse_if_vast(self, levels: list[_Level], case: Table) -> None:
+        """Where axes depend on each other, counts the points if one branch suggests too many."""
+        if levels[0].below is None:
+            scope, guess, steps = self._names.scope(case), 1, self._steps
+            for level in levels:
+                values = self._values(level, scope)[0] or [_NO_VALUE]
+                guess *= len(values)
+                self._move(level, values[len(values) // 2], scope)
+            if guess > MOST_BEFORE_WHERE:
+                self._count(levels, 0, self._names.scope(case))
+            self._steps = steps
 
     def _layout(self, grid: list[Axis], case: Table) -> list[_Level]:
         """Axes keep the file's order, except that one waits for the axes that its expression reads."""
@@ -172,6 +185,8 @@ class Expansion:
         for value in values:
             self._move(level, value, scope)
             total += self._count(levels, at + 1, scope)
+            if total > MOST_BEFORE_WHERE:
+                raise self._too_large(MOST_BEFORE_WHERE, "before")
         return total
 
     def _point(self, scope: Scope) -> Table:
