@@ -74,7 +74,13 @@ class Running:
         self._log = cwd / f"console-{uuid.uuid4().hex[:6]}.txt"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                command, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         self._root = psutil.Process(self.process.pid)
         self.seen = {self._root}
@@ -158,13 +164,20 @@ class Sweep:
 
     def command(self, *arguments, expect=0):
         done = subprocess.run(
-            [sys.executable, "-m", "mpisweep", *arguments], cwd=self.folder, capture_output=True, text=True, timeout=60
+            [sys.executable, "-m", "mpisweep", *arguments],
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=60,
         )
         assert done.returncode == expect, done.stderr
         return done.stdout + done.stderr if expect else done.stdout
 
     def rows(self, *arguments):
-        return [json.loads(line) for line in self.command("results", "out", "--format", "jsonl", *arguments).splitlines()]
+        return [
+            json.loads(line)
+            for line in self.command("results", "out", "--format", "jsonl", *arguments).splitlines()
+        ]
 
     def by(self, axis="case"):
         return {row["params"][axis]: row for row in self.rows()}

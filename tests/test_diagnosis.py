@@ -69,6 +69,12 @@ def test_case_in_either_node_order(case: Case) -> None:
     assert verdict(case["nodes"][::-1]) == case["expect"]
 
 
+@pytest.mark.parametrize(("percent", "expect"), [("97.1", "oom"), ("9.7", "infra"), ("41.0", "infra")])
+def test_a_kill_that_the_kernel_did_not_count_is_oom_only_with_memory_nearly_full(percent, expect):
+    log = f"[INFO] CPU Virtual Memory:  used = 489.2 GB, percent = {percent}%\n"
+    assert status(read(log).cause(-9, oom_killed=False)) == expect
+
+
 @pytest.mark.parametrize("prefix", ["[default0]:", "3: ", "node01: ", "[1,0]<stderr>:", "[0] "])
 def test_a_launcher_prefix_changes_no_verdict(prefix: str) -> None:
     for case in CASES[:68]:

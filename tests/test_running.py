@@ -25,7 +25,15 @@ def test_a_trial_gets_a_clean_environment_the_whole_node_and_a_fresh_port(mpi_sw
     mpi_sweep.write(
         launcher="node",
         grid={"x": [1, 2, 3]},
-        command=["python", "-c", DUMP, "${trial_dir}/seen${node_rank}.json", "${x}", "${master_port}", "${master_addr}"],
+        command=[
+            "python",
+            "-c",
+            DUMP,
+            "${trial_dir}/seen${node_rank}.json",
+            "${x}",
+            "${master_port}",
+            "${master_addr}",
+        ],
         env={"MINE": "x is ${x}", "DROPPED": None},
     )
     cores = sorted(os.sched_getaffinity(0))
@@ -37,7 +45,9 @@ def test_a_trial_gets_a_clean_environment_the_whole_node_and_a_fresh_port(mpi_sw
         assert first["argv"] == second["argv"] == [str(x), first["argv"][1], "127.0.0.1"]
         ports.add(first["argv"][1])
         env = second["env"]
-        assert [name for name in env if re.match(r"PMIX?_|OMPI_|HYDRA_|MPI_LOCAL|PET_|RANK$|DROPPED", name)] == []
+        assert [
+            name for name in env if re.match(r"PMIX?_|OMPI_|HYDRA_|MPI_LOCAL|PET_|RANK$|DROPPED", name)
+        ] == []
         assert (env["MINE"], env["KEPT"]) == (f"x is {x}", "1")
         assert 1 <= int(env["OMP_NUM_THREADS"]) <= max(len(second["mask"]) // 2, 1)
         assert set(second["mask"]) >= set(cores)
@@ -49,7 +59,9 @@ def test_a_trial_gets_a_clean_environment_the_whole_node_and_a_fresh_port(mpi_sw
 def test_a_trial_may_start_mpi_itself(mpi_sweep):
     code = "from mpi4py import MPI; print('step 1 loss', MPI.COMM_WORLD.size)"
     env = {"MPI4PY_LIBMPI": None}
-    mpi_sweep.write(launcher="node", command=["python", "-c", code], metrics=STEP_METRICS, env=env).run(ranks=2)
+    mpi_sweep.write(launcher="node", command=["python", "-c", code], metrics=STEP_METRICS, env=env).run(
+        ranks=2
+    )
     assert mpi_sweep.rows()[0]["metrics"] == {"loss": 1}
 
 
@@ -82,7 +94,12 @@ def test_an_oom_prunes_the_heavier_points_of_its_family_alone(sweep):
         launcher="node",
         grid={"layout": ["a", "b"], "mbs": [8, 4, 2, 1]},
         params={"fits": {"a": 1, "b": 8}, "oom": f"fail {OOM}"},
-        command=["python", ACTOR, "note order.txt; ${'steps 2' if mbs <= fits[layout] else oom}", "${layout}${mbs}"],
+        command=[
+            "python",
+            ACTOR,
+            "note order.txt; ${'steps 2' if mbs <= fits[layout] else oom}",
+            "${layout}${mbs}",
+        ],
         prune={"memory": {"rises_with": ["mbs"]}},
     ).run()
     assert sweep.lines("order.txt") == ["a1", "a2", "b1", "b2", "b4", "b8"]
@@ -103,7 +120,13 @@ def test_metrics_from_files_and_expressions_and_a_stale_file_never_counts(sweep)
     sweep.write(
         launcher="node",
         grid={"n": [2, 3]},
-        command=["python", "-c", code, "${n}", "${['shared.json', trial_dir + '/own.json'] if n == 2 else []}"],
+        command=[
+            "python",
+            "-c",
+            code,
+            "${n}",
+            "${['shared.json', trial_dir + '/own.json'] if n == 2 else []}",
+        ],
         metrics={
             "own": {"file": "own.json", "key": "eval.acc"},
             "shared": {"file": "${cwd}/shared.json", "key": "eval.acc"},
@@ -118,14 +141,18 @@ def test_metrics_from_files_and_expressions_and_a_stale_file_never_counts(sweep)
 
 
 def test_a_loss_that_is_not_a_number_never_wins(sweep):
-    sweep.acts({"good": "steps 2", "nan": "steps 3; say step 4 loss nan"}, objective={"minimize": "loss"}).run()
+    sweep.acts(
+        {"good": "steps 2", "nan": "steps 3; say step 4 loss nan"}, objective={"minimize": "loss"}
+    ).run()
     assert sweep.statuses() == {"good": "ok", "nan": "failed"}
     assert sweep.by()["nan"]["samples"]["loss"][-1] == "nan"
     assert [row["params"]["case"] for row in sweep.rows("--best")] == ["good"]
 
 
 def test_files_are_written_for_each_attempt_and_each_node(sweep):
-    (sweep.folder / "run.tmpl").write_text('echo ${words} "${node_rank}" "$(cat ${file("c.json")})" > ${trial_dir}/said${node_rank}\n')
+    (sweep.folder / "run.tmpl").write_text(
+        'echo ${words} "${node_rank}" "$(cat ${file("c.json")})" > ${trial_dir}/said${node_rank}\n'
+    )
     sweep.write(
         launcher="node",
         params={"words": "$(touch pwned); `touch pwned` 'q'"},
@@ -144,7 +171,9 @@ def test_an_edited_grid_keeps_finished_work(sweep):
         script = f"note ran.txt; {word} ${{n}}"
         sweep.write(launcher="node", grid={"n": values}, command=["python", ACTOR, script, "${n}"], **keys)
 
-    write([1, 2], metrics={"loss": {"regex": r"lost (\S+)", "reduce": "last"}}, objective={"minimize": "loss"})
+    write(
+        [1, 2], metrics={"loss": {"regex": r"lost (\S+)", "reduce": "last"}}, objective={"minimize": "loss"}
+    )
     sweep.run(expect=1)
     assert set(sweep.statuses("n").values()) == {"failed"}
 
@@ -168,7 +197,10 @@ def test_only_and_rerun(sweep):
     sweep.run()
     sweep.run("--rerun", "failed")
     assert sweep.lines("ran.txt") == ["b", "a", "b"]
-    assert {case: (row["status"], row["attempts"]) for case, row in sweep.by().items()} == {"a": ("ok", 1), "b": ("ok", 2)}
+    assert {case: (row["status"], row["attempts"]) for case, row in sweep.by().items()} == {
+        "a": ("ok", 1),
+        "b": ("ok", 2),
+    }
 
 
 def test_retries_share_a_checkpoint_folder_and_a_rerun_gets_a_new_one(sweep):
@@ -226,7 +258,9 @@ def test_results_work_while_it_runs_and_waiting_ranks_stay_light(sweep):
     assert "pydantic" in " ".join(part.path for part in run.ranks()[0].memory_maps())
     switches = run.ranks()[1].num_ctx_switches
     before = switches().voluntary
-    wait_for(lambda: switches().voluntary > before + 20, "the waiting rank to sleep, as a spinning one never does")
+    wait_for(
+        lambda: switches().voluntary > before + 20, "the waiting rank to sleep, as a spinning one never does"
+    )
     (sweep.folder / "go.txt").write_text("go\n")
     assert run.wait().status == 0
 
@@ -239,16 +273,31 @@ def test_a_closed_console_does_not_end_the_sweep(sweep):
 
 def test_the_script_repeats_an_attempt_and_holds_no_secret(sweep):
     sweep.write(
-        command=["python", "-c", DUMP, "${trial_dir}/seen${node_rank}.json", "$local_rank $$$$", "--m", "--k=${key}"],
+        command=[
+            "python",
+            "-c",
+            DUMP,
+            "${trial_dir}/seen${node_rank}.json",
+            "$local_rank $$$$",
+            "--m",
+            "--k=${key}",
+        ],
         derive={"key": "environ.HF_TOKEN"},
-        env={"PLAIN": "it's plain", "WANDB_API_KEY": "literal-secret-1", "MAX_TOKENS": "2048", "DB": "x://u:pw-12345@h"},
+        env={
+            "PLAIN": "it's plain",
+            "WANDB_API_KEY": "literal-secret-1",
+            "MAX_TOKENS": "2048",
+            "DB": "x://u:pw-12345@h",
+        },
     ).run(ranks=2, env={"HF_TOKEN": "inherited-secret-2"})
     row = sweep.rows()[0]
     expected = ["$local_rank $$", "--m", "--k=inherited-secret-2"]
     assert dumped(row)["argv"] == expected
     for path in sweep.out.rglob("seen*.json"):
         path.unlink()
-    recorded = [path.read_text() for path in [*sweep.out.rglob("*"), *sweep.folder.glob("console*")] if path.is_file()]
+    recorded = [
+        path.read_text() for path in [*sweep.out.rglob("*"), *sweep.folder.glob("console*")] if path.is_file()
+    ]
     assert not re.search("literal-secret|inherited-secret|pw-12345", "".join(recorded) + json.dumps(row))
     env = {**os.environ, "HF_TOKEN": "inherited-secret-2"}
     subprocess.run(["sh", f"{row['dir']}/repeat.sh"], cwd="/", env=env, check=True, timeout=90)
@@ -270,7 +319,10 @@ def test_each_attempt_records_its_code_and_mixed_code_draws_a_warning(sweep):
     script.write_text("print(2)")
     assert "mixed code" in sweep.run("--set", "n=[1,2]")
     first, second = (event for event in sweep.journal() if event["event"] == "launched")
-    assert (first["revision"], second["revision"]) == (git("rev-parse", "HEAD"), git("rev-parse", "HEAD") + "-dirty")
+    assert (first["revision"], second["revision"]) == (
+        git("rev-parse", "HEAD"),
+        git("rev-parse", "HEAD") + "-dirty",
+    )
     assert first["script_hash"] != second["script_hash"]
     assert first["versions"]["python"] == sys.version.split()[0]
     assert first["hardware"]

@@ -29,7 +29,9 @@ def both_ways(tmp_path, arguments=(), expect=0, **keys):
         for start, preload in (("warm", keys.pop("preload", True)), ("cold", False)):
             sweep.write(**keys, preload=preload).run(*arguments, expect=expect)
             sweep.out.rename(tmp_path / start)
-            found[start] = [json.loads(line) for line in sweep.command("results", start, "--format", "jsonl").splitlines()]
+            found[start] = [
+                json.loads(line) for line in sweep.command("results", start, "--format", "jsonl").splitlines()
+            ]
         return found["warm"], found["cold"]
     finally:
         sweep.destroy()
@@ -52,7 +54,9 @@ def test_a_warm_trainer_sees_what_a_cold_one_does(tmp_path):
         assert (one["start"], other["start"], one["attempts"]) == ("warm", "cold", 1)
         assert one["samples"] == other["samples"] and len(one["samples"]["loss"]) == 3
         for rank in ("rank0", "rank1"):
-            seen, expected = (json.loads(Path(row["dir"], f"{rank}.json").read_text()) for row in (one, other))
+            seen, expected = (
+                json.loads(Path(row["dir"], f"{rank}.json").read_text()) for row in (one, other)
+            )
             assert seen["same"] == expected["same"]
             assert seen["same"]["threads"] == min(one["params"]["threads"], os.cpu_count())
             assert seen["same"]["argv"][1:] == ["two words", "$local_rank", "--", "--m"]
@@ -98,7 +102,9 @@ def test_a_failure_that_only_happens_warm_is_not_believed(sweep):
     (sweep.folder / "train.py").write_text(
         f"import sys\nif sys.argv[1] == '0': sys.exit({OOM!r})\nassert 'decimal' not in sys.modules\n"
     )
-    output = sweep.write(launcher="node", preload=["decimal"], grid={"n": [0, 1, 2]}, command=["python", "train.py", "${n}"]).run()
+    output = sweep.write(
+        launcher="node", preload=["decimal"], grid={"n": [0, 1, 2]}, command=["python", "train.py", "${n}"]
+    ).run()
     rows = [(row["status"], row["start"], row["attempts"]) for row in sweep.rows()]
     assert rows == [("oom", "warm", 1), ("ok", "cold", 2), ("ok", "cold", 1)]
     assert output.count("starting cold") == 1
@@ -106,19 +112,33 @@ def test_a_failure_that_only_happens_warm_is_not_believed(sweep):
 
 UNSAFE = {
     "sets OMP_NUM_THREADS": {"train.py": "import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport lib"},
-    "sets its CPU mask": {"train.py": "import os\nos.sched_setaffinity(0, os.sched_getaffinity(0))\nimport lib"},
+    "sets its CPU mask": {
+        "train.py": "import os\nos.sched_setaffinity(0, os.sched_getaffinity(0))\nimport lib"
+    },
     "sets MODE before it imports lib": {
         "train.py": "import prelude\nimport lib\nassert lib.MODE == 'fast'",
         "prelude.py": "import os\nos.environ.update(MODE='fast')",
         "lib.py": "import os\nMODE = os.environ.get('MODE')",
     },
-    "another lib on sys.path": {"train.py": "import sys\nsys.path.insert(0, 'v')\nimport lib\nlib.new", "v/lib.py": "new = 1"},
+    "another lib on sys.path": {
+        "train.py": "import sys\nsys.path.insert(0, 'v')\nimport lib\nlib.new",
+        "v/lib.py": "new = 1",
+    },
+    "sets OPENBLAS_NUM_THREADS before it imports numpy": {
+        "train.py": "import importlib, os\nos.environ.update(OPENBLAS_NUM_THREADS='1')\nimportlib.import_module('numpy')",
+        "lib.py": "import numpy",
+    },
     "reads RANK": {"lib.py": "import os\nRANK = os.getenv('RANK')"},
-    "starts a thread": {"lib.py": "import threading, time\nthreading.Thread(target=time.sleep, args=(99,), daemon=True).start()"},
+    "starts a thread": {
+        "lib.py": "import threading, time\nthreading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
+    },
     "uses `random`": {"lib.py": "import random\nrandom.seed(0)"},
     "preloading lib failed: ZeroDivisionError": {"lib.py": "1 / 0"},
     "keeps dying": {"lib.py": "import os\nos._exit(1)"},
-    "has the name of a module": {"signal.py": "", "train.py": "import signal\nassert not hasattr(signal, 'SIGINT')"},
+    "has the name of a module": {
+        "signal.py": "",
+        "train.py": "import signal\nassert not hasattr(signal, 'SIGINT')",
+    },
 }
 
 
@@ -128,15 +148,21 @@ def test_where_warm_is_not_safe_it_starts_cold_and_says_why_once(sweep, why):
         path = sweep.folder / (name if "/" in name else f"src/{name}")
         path.parent.mkdir(exist_ok=True)
         path.write_text(text + "\n")
-    sweep.write(launcher="node", preload=["lib"], grid={"n": [1, 2, 3]}, command=["python", "src/train.py", "${n}"])
+    sweep.write(
+        launcher="node", preload=["lib"], grid={"n": [1, 2, 3]}, command=["python", "src/train.py", "${n}"]
+    )
     output = sweep.run(ranks=2)
     assert [(row["status"], row["start"]) for row in sweep.rows()] == [("ok", "cold")] * 3
     assert [why in line for line in output.splitlines() if "starting cold" in line] == [True]
 
 
 def test_a_resident_process_serves_one_set_of_what_its_imports_read(sweep):
-    (sweep.folder / "lib.py").write_text("import os\nMODE = os.environ['MODE']\nopen('imports.txt', 'a').write(MODE + '\\n')")
-    (sweep.folder / "train.py").write_text("import lib, os\nprint('step 1 loss', lib.MODE + os.environ['LATER'])")
+    (sweep.folder / "lib.py").write_text(
+        "import os\nMODE = os.environ['MODE']\nopen('imports.txt', 'a').write(MODE + '\\n')"
+    )
+    (sweep.folder / "train.py").write_text(
+        "import lib, os\nprint('step 1 loss', lib.MODE + os.environ['LATER'])"
+    )
     sweep.write(
         launcher="node",
         preload=["lib"],
@@ -145,14 +171,18 @@ def test_a_resident_process_serves_one_set_of_what_its_imports_read(sweep):
         command=["python", "train.py"],
         metrics=STEP_METRICS,
     ).run()
-    assert [(row["start"], row["metrics"]["loss"]) for row in sweep.rows()] == [("warm", n) for n in (11, 21, 12, 22)]
+    assert [(row["start"], row["metrics"]["loss"]) for row in sweep.rows()] == [
+        ("warm", n) for n in (11, 21, 12, 22)
+    ]
     assert sweep.lines("imports.txt") == ["1", "2"]
 
 
 def test_a_resident_process_that_dies_is_replaced(sweep):
     run = sweep.acts({"a": "note up.txt; until go.txt", "b": "steps 1"}, preload=["json"]).start()
     wait_for(lambda: sweep.lines("up.txt"), "the trial")
-    resident = next(p for p in run.with_argument("mpisweep.host.resident") if "spawner" in p.parent().cmdline()[2])
+    resident = next(
+        p for p in run.with_argument("mpisweep.host.resident") if "spawner" in p.parent().cmdline()[2]
+    )
     resident.kill()
     (sweep.folder / "go.txt").write_text("go\n")
     assert run.wait().status == 0
@@ -166,21 +196,29 @@ def test_a_canary_that_cannot_allocate_on_the_device_means_cold(sweep):
     tool.chmod(0o755)
     (sweep.folder / "claim.py").write_text("import torch\ntorch.backends.cuda.is_built = lambda: True")
     sweep.write(launcher="node", preload=["claim"], command=["python", "-c", "pass"])
-    output = sweep.run(env={"PATH": f"{sweep.folder}{os.pathsep}{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "7,0"})
+    output = sweep.run(
+        env={"PATH": f"{sweep.folder}{os.pathsep}{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "7,0"}
+    )
     assert "a forked process can't use the device" in output
     assert (sweep.rows()[0]["status"], sweep.rows()[0]["start"]) == ("ok", "cold")
 
 
 def test_a_seed_that_a_preloaded_module_sets_is_kept(tmp_path):
-    (tmp_path / "lib.py").write_text("import numpy, torch\ntorch.manual_seed(1)\nnumpy.random.seed(1)\nprint('hello')")
+    (tmp_path / "lib.py").write_text(
+        "import numpy, torch\ntorch.manual_seed(1)\nnumpy.random.seed(1)\nprint('hello')"
+    )
     code = "import lib, numpy, torch; print('step 1 loss', torch.rand(1).item() + numpy.random.rand())"
-    warm, cold = both_ways(tmp_path, launcher="node", preload=["lib"], command=["python", "-c", code], metrics=STEP_METRICS)
+    warm, cold = both_ways(
+        tmp_path, launcher="node", preload=["lib"], command=["python", "-c", code], metrics=STEP_METRICS
+    )
     assert (warm[0]["start"], warm[0]["metrics"]) == ("warm", cold[0]["metrics"])
     assert Path(warm[0]["dir"], "node0.log").read_text() == Path(cold[0]["dir"], "node0.log").read_text()
 
 
 def test_a_command_that_is_not_python_runs_under_torchrun_with_its_lines_kept_apart(sweep):
-    script = 'for n in 1 2 3; do printf "loss "; sleep 0.05; echo 0.5; done; echo "$RANK/$WORLD_SIZE" >> ranks.txt'
+    script = (
+        'for n in 1 2 3; do printf "loss "; sleep 0.05; echo 0.5; done; echo "$RANK/$WORLD_SIZE" >> ranks.txt'
+    )
     metrics = {"loss": {"regex": r"^loss (\S+)$", "reduce": "mean"}}
     output = sweep.write(command=["sh", "-c", script], devices_per_node=2, metrics=metrics).run(ranks=2)
     assert sorted(sweep.lines("ranks.txt")) == ["0/4", "1/4", "2/4", "3/4"]

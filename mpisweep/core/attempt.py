@@ -102,10 +102,7 @@ class Attempt:
                     return _blame(report.node, report.phrase)
         if any(report.done for report in reports):
             return Verdict(Status.OK, "done")
-        # A limit that ends a trial blames an error only if some process seemed to be dying of one.
-        blameless = self._expired and not any(report.fatal or report.exit_code for report in reports)
-        causes = {rank: report.cause for rank, report in enumerate(reports) if report.cause and not blameless}
-        if found := root_cause(causes):
+        if found := root_cause(self._causes(reports)):
             return _blame(self.nodes[found[0]], found[1])
         if all(report.exit_code == 0 for report in reports):
             return Verdict(Status.OK, "exit-0")
@@ -113,6 +110,17 @@ class Attempt:
             status = Status.TIMEOUT if self._expired.rule == "timeout" else Status.STALLED
             return Verdict(status, self._expired.rule, self._expired.reason)
         return Verdict(Status.INFRA, "unexplained", "it was ended for an error that its logs no longer show")
+
+    def _causes(self, reports: list[Reaped]) -> dict[int, Cause]:
+        """By node rank. A node that we ended is not blamed for an error that training outlived."""
+        suspects = {
+            rank: report
+            for rank, report in enumerate(reports)
+            if report.exit_code is not None or not self._watcher.outlived(report.node)
+        }
+        if self._expired and not any(report.fatal or report.exit_code for report in suspects.values()):
+            return {}  # a limit ended it, and no process seemed to be dying
+        return {rank: report.cause for rank, report in suspects.items() if report.cause}
 
 
 def _blame(node: int, cause: Cause) -> Verdict:

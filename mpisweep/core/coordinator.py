@@ -31,7 +31,7 @@ from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.pool import Pool
 from mpisweep.core.retry import Patience, Retries
 from mpisweep.core.samples import merge_nodes
-from mpisweep.core.status import ExitStatus, Status
+from mpisweep.core.status import KEPT, ExitStatus, Status
 
 # Adds what only the outside world knows to a launch's event: its folder, command and code.
 Describe = Callable[[Launched, Launch], tuple[Launched, Launch]]
@@ -69,7 +69,7 @@ class Coordinator:
         agenda = make_agenda(self._plan, self._history, rerun)
         skipped = [Ruled(t.id, Status.SKIPPED, why) for t in agenda.open if (why := self.pool.too_large(t))]
         agenda.held.update(ruling.trial for ruling in skipped)
-        rulings = [ruling for ruling in skipped if ruling.trial not in agenda.forced]
+        rulings = [ruling for ruling in skipped if not self._has_result(ruling.trial)]
         rulings += self._search.begin(agenda)
         for trial in agenda.finished:
             rulings += self._tell(trial)
@@ -80,6 +80,9 @@ class Coordinator:
             if ruling != record.ruling:
                 self._record(ruling or Ruled(record.trial.trial, Status.PENDING))
         return self._step
+
+    def _has_result(self, trial: str) -> bool:
+        return self._history.records[trial].outcome in KEPT
 
     def due(self) -> float | None:
         """When `step` has to be called even if no node has news."""

@@ -40,8 +40,11 @@ class Progress:
     samples: int = 0
     longest_series: int = 0
     marks: int = 0  # matches of `watch.progress`
+    steps: int = 0  # rises with samples, marks and other lines that read like a training step
+    words: int = 0  # changes with any output that is more than a warning
     done: bool = False
     fatal: Cause | None = None  # an error that nothing has followed
+    busy: bool = False  # its processes compute, so that error may have been handled
 
 
 @dataclass(frozen=True)

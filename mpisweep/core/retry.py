@@ -51,7 +51,7 @@ class Retries:
         return None
 
     def _conclude(self, warm: Verdict, cold: Status) -> None:
-        if warm.status is Status.INFRA and self._warm_succeeded:
+        if (warm.status, cold) == (Status.INFRA, Status.OK) and self._warm_succeeded:
             return  # a fault that passed says nothing of warm starts
         if cold is Status.OK:
             self.cold_because = f"a trial that succeeds cold was {warm.status} warm ({warm.text})"

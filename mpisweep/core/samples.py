@@ -97,8 +97,8 @@ def _step(match: re.Match[str]) -> int:
 class SampleReader:
     """One node's samples. `processes` is how many may share the stream that names no source."""
 
-    def __init__(self, metrics: Mapping[str, LogMetric], processes: int) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Mapping[str, LogMetric], processes: int, world_size: int = 1) -> None:
+        self._metrics, self._world_size = metrics, world_size
         self._shared = processes > 1
         self._series: dict[str, dict[int, Series]] = {name: {} for name in metrics}
         self.count = 0  # every sample read

@@ -16,6 +16,7 @@ _SECRET_NAME = re.compile(
 _SECRET_PARAM = re.compile(
     r"secret|passw(?:or)?d|api_?key|(?:access|private)_?key|^token$|(?:auth|access|hf|hub|api)_?token$", re.I
 )
+_AMBIGUOUS_NAME = re.compile(r"(?<!api)(?<!secret)(?<!access)_(?:key|pass)$", re.I)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@]+)@")
 _SHORTEST = 6  # a shorter value, or a number, would match by chance inside other text
 
@@ -34,7 +35,9 @@ class Secrets:
 
     def learn_env(self, env: Mapping[str, str | None]) -> None:
         for name, value in env.items():
-            if value and is_secret(name, value):
+            # SORT_KEY=length and BACKWARD_PASS=fused would otherwise blank out words in the results.
+            plain_word = value and value.isalpha() and len(value) <= 12 and _AMBIGUOUS_NAME.search(name)
+            if value and is_secret(name, value) and not plain_word:
                 self._add(value, name)
 
     def learn_params(self, params: Mapping[str, Value]) -> None:

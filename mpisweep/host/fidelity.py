@@ -108,30 +108,45 @@ def watch_imports(
 ) -> None:
     """In a warm worker: checks the first import of each preloaded package, then gets out of the way."""
     waiting = dict(read_by)
+    if "numpy" in sys.modules:  # torch brings it in, and it reads its thread count as it loads
+        waiting.setdefault("numpy", ())
     env, mask, path = dict(os.environ), current_mask(), list(sys.path)
-    original = builtins.__import__
+    originals = builtins.__import__, importlib.import_module
+    libraries_loaded = False  # in a cold worker, by now
 
     def check(package: str) -> None:
-        first = len(waiting) == len(read_by)
-        read = waiting.pop(package)
+        nonlocal libraries_loaded
+        read, early = waiting.pop(package), package == "torch" or not libraries_loaded
         for name, _ in sorted(env.items() ^ os.environ.items()):
-            if name in read or (first and is_read_at_start(name)):
+            if name in read or (early and is_read_at_start(name)):
                 give_up(f"the trainer sets {name} before it imports {package}")
-        if first and current_mask() != mask:
+        if early and current_mask() != mask:
             give_up(f"the trainer sets its CPU mask before it imports {package}")
         found = importlib.machinery.PathFinder.find_spec(package) if sys.path != path else None
         if found and found.origin and found.origin != getattr(sys.modules.get(package), "__file__", None):
             give_up(f"the trainer puts another {package} on sys.path")
+        if package in ("torch", "deepspeed"):  # each brings in those before it
+            libraries_loaded = True
+            waiting.pop("numpy", None)
+            if "torch" in waiting:
+                check("torch")
+                return
         if not waiting:
             if builtins.__import__ is checking_import:
-                builtins.__import__ = original
+                builtins.__import__ = originals[0]
+            if importlib.import_module is checking_import_module:
+                importlib.import_module = originals[1]
             done()
 
     def checking_import(name: str, *arguments: Any, **named: Any) -> Any:
-        package = name.partition(".")[0]
         level = arguments[3] if len(arguments) > 3 else named.get("level", 0)
-        if package in waiting and not level:
+        if not level and (package := name.partition(".")[0]) in waiting:
             check(package)
-        return original(name, *arguments, **named)
+        return originals[0](name, *arguments, **named)
 
-    builtins.__import__ = checking_import
+    def checking_import_module(name: str, package: str | None = None) -> Any:
+        if (top := name.partition(".")[0]) in waiting:
+            check(top)
+        return originals[1](name, package)
+
+    builtins.__import__, importlib.import_module = checking_import, checking_import_module

@@ -46,6 +46,11 @@ class LogTail:
             self._partial = self._partial[:_LINE_END] + b" " + self._partial[-_LINE_END:]
         return list(_blocks(data[:end]))
 
+    @property
+    def unfinished(self) -> int:
+        """The bytes that had been read when a line was last left open, as a row of dots is."""
+        return self.read if self._partial else 0
+
     def close(self) -> list[Block]:
         """The last line, if it had no end."""
         if self._file is not None:

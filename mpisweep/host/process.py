@@ -13,6 +13,7 @@ from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Preload, Pyth
 from mpisweep.host.starter import Resident, Starter
 
 _TRIES = 3  # to get a guardian, where the spawner or the resident process dies just then
+_BIRTH_S = 30.0  # after that, whatever should have forked the guardian counts as dead
 _GUARDIAN_S = 10.0  # for a guardian to answer, beyond its own deadlines
 
 
@@ -25,6 +26,7 @@ class JobProcesses:
         self._resident: Resident | None = None
         self._channel: Channel | None = None
         self._tries = 0
+        self._asked_at = 0.0
         self._give_up_at: float | None = None
         self.guardian: int | None = None
         self.began = 0.0
@@ -52,6 +54,8 @@ class JobProcesses:
             return
         if self._channel is None and not self.lost:
             self._start()
+        if self._channel and self.guardian is None and time.monotonic() > self._asked_at + _BIRTH_S:
+            self._starter.discard(self._resident if self.warm else None)  # which closes our channel
         try:
             while self._channel and not self.gone and self._channel.ready():
                 self._hear(self._channel.receive())
@@ -97,7 +101,7 @@ class JobProcesses:
                 return
             elif resident.answer is None:
                 return
-        self._tries += 1
+        self._tries, self._asked_at = self._tries + 1, time.monotonic()
         if self._tries > 2 * _TRIES:
             self._lose()
         elif self._warm:

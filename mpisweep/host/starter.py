@@ -123,6 +123,13 @@ class Starter:
         self._residents.append(found)
         return found
 
+    def discard(self, resident: Resident | None) -> None:
+        """Kills a resident process, or else the spawner, that has stopped answering."""
+        if resident:
+            resident.close()
+        else:
+            self._spawner.kill()
+
     def kill_strays(self) -> bool:
         """Ends what a dead guardian left behind. True once nothing of it is left."""
         living = [r.process.pid for r in self._residents if r.process and not r.dead]

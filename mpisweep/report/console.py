@@ -7,10 +7,11 @@ import shlex
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mpisweep.core.events import Ended, Event, Launched, Ruled, RunBegan, RunEnded
-from mpisweep.core.history import History
+from mpisweep.core.history import History, Record
 from mpisweep.core.status import KEPT, ExitStatus, Status
 from mpisweep.core.values import span
 from mpisweep.report.ranking import mixtures, rank
@@ -82,35 +83,36 @@ class Console:
         self.say(f"[{done}/{self._total}] {word:<7} {rest}")
 
     def _ended(self, event: Ended) -> None:
-        record, plan = self._history.records[event.trial], self._history.plan
-        status, reason = (record.status, record.reason) if event.final else (event.status, event.reason)
+        record = self._history.records[event.trial]
+        as_it_ended = replace(record, ended=replace(event, final=True), ruling=None)
+        status, name = as_it_ended.status, record.trial.name
         self._spent_s += event.wall_s or 0
-        if event.final and status is not Status.INTERRUPTED:
-            self._left.discard(event.trial)
-            self._trials_run += 1
-        parts = [record.trial.name]
-        if status is Status.OK:
-            shown = [plan.objective] if plan.objective else plan.metrics[:3]
-            parts += [f"{name}={number(event.metrics[name])}" for name in shown if name in event.metrics]
-        elif status is Status.FAILED and reason in self._first_with:
-            first = self._first_with[reason]
-            parts.append(
-                "the same error again" if first == record.trial.name else f"the same error as {first}"
-            )
-        else:
-            self._first_with[reason] = record.trial.name
-            parts.append(reason)
-        if status is Status.FAILED:
-            self._last_failure = event.trial
         facts = [f"{span(event.wall_s)} {event.start}"] if event.wall_s is not None else []
         if not event.final:
-            facts.append("trying again")
-        elif self._left and self._trials_run and status is not Status.INTERRUPTED:
-            facts.append(f"about {span(self._spent_s / self._trials_run * len(self._left))} left")
-        self._line(
-            status if event.final or status is not Status.OK else "doubt",
-            "  ".join(parts) + (f"  ({', '.join(facts)})" if facts else ""),
-        )
+            facts.append("trying again" if status is Status.INFRA else "trying again cold")
+        elif status is not Status.INTERRUPTED:
+            self._left.discard(event.trial)
+            self._trials_run += 1
+            if self._left:
+                facts.append(f"about {span(self._spent_s / self._trials_run * len(self._left))} left")
+        parts = [name, self._outcome(as_it_ended), f"({', '.join(facts)})" if facts else ""]
+        self._line(status, "  ".join(filter(None, parts)))
+
+    def _outcome(self, record: Record) -> str:
+        """Its objective, or its reason. An error is spelt out only the first time."""
+        plan, name = record.plan, record.trial.name
+        if record.status is Status.OK:
+            shown = [plan.objective] if plan.objective else plan.metrics[:3]
+            return "  ".join(f"{key}={number(record.metrics[key])}" for key in shown if key in record.metrics)
+        if record.status is not Status.FAILED:
+            return record.reason
+        self._last_failure = record.trial.trial
+        error = record.reason.split(": ", 1)[-1]  # without its host
+        if error not in self._first_with:
+            self._first_with[error] = name
+            return record.reason
+        first = self._first_with[error]
+        return "the same error again" if first == name else f"the same error as {first}"
 
     def finish(self, faulty_hosts: Mapping[str, int]) -> None:
         records, plan, ending = self._history.current(), self._history.plan, self._ending

@@ -85,13 +85,21 @@ class Part:
                 return
 
     def progress(self, now: float) -> Progress:
-        scanner = self._scanner
-        fatal = None if self.behind else scanner.errors.fatal
-        if fatal and fatal.status is Status.FAILED and self._computing(now):
-            fatal = None  # a trainer may print an error that it has handled, then work on in silence
-        output = self._log.read + self.processes.unlogged
-        counts = output, scanner.samples.count, scanner.samples.most, scanner.marks
-        return Progress(self._launch.key, self._node, *counts, scanner.done, fatal)
+        scanner, errors, unlogged = self._scanner, self._scanner.errors, self.processes.unlogged
+        fatal = None if self.behind else errors.fatal
+        return Progress(
+            self._launch.key,
+            self._node,
+            output=self._log.read + unlogged,
+            samples=scanner.samples.count,
+            longest_series=scanner.samples.most,
+            marks=scanner.marks,
+            steps=errors.steps_seen,
+            words=errors.words_seen + unlogged + self._log.unfinished,
+            done=scanner.done,
+            fatal=fatal,
+            busy=fatal is not None and fatal.status is Status.FAILED and self._computing(now),
+        )
 
     def _computing(self, now: float) -> bool:
         if self._cpu is None or now - self._cpu[0] >= 1:

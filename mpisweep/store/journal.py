@@ -24,11 +24,12 @@ from mpisweep.core.status import Status
 from mpisweep.core.values import Table, Value
 
 FORMAT = 1
+_HEADER_START = b'{"event":"journal"'
 _NAMES = {kind: name for name, kind in EVENTS.items()}
 _FIELDS = {name: {field.name for field in dataclasses.fields(kind)} for name, kind in EVENTS.items()}
 
 
-def encode(records: Iterable[Table]) -> bytes:
+def _encode(records: Iterable[Table]) -> bytes:
     buffer = io.BytesIO()
     jsonlines.Writer(buffer, dumps=json.JSONEncoder(separators=(",", ":")).encode).write_all(records)
     return buffer.getvalue()
@@ -47,6 +48,10 @@ def _damaged(path: Path, line: int) -> InputError:
     return mistake(Place(str(path), f"line {line}"), "the journal is damaged", mend)
 
 
+def _foreign(path: Path) -> InputError:
+    return mistake(Place(str(path)), "this is not a journal of mpisweep's", "Choose another output folder.")
+
+
 def _lines(path: Path) -> Iterator[tuple[int, int, Value]]:
     """Each whole line's number, end and record. Lines at the very end that aren't JSON are torn."""
     try:
@@ -59,6 +64,10 @@ def _lines(path: Path) -> Iterator[tuple[int, int, Value]]:
                 except (ValueError, RecursionError):
                     record = None
                 if record is None:
+                    if number == 1 and not _HEADER_START.startswith(
+                        line.strip(b"\0\n")[: len(_HEADER_START)]
+                    ):
+                        raise _foreign(path)
                     torn = torn or (number if line.strip() else 0)
                 elif torn:
                     raise _damaged(path, torn)
@@ -89,9 +98,7 @@ def _events(path: Path) -> Iterator[tuple[int, int, Event | None]]:
 def _check_header(path: Path, record: Value) -> None:
     version = record.get("format") if isinstance(record, dict) and record.get("event") == "journal" else None
     if not isinstance(version, int):
-        raise mistake(
-            Place(str(path)), "this is not a journal of mpisweep's", "Choose another output folder."
-        )
+        raise _foreign(path)
     if version > FORMAT:
         message = f"it has format {version}, and this release reads up to {FORMAT}"
         raise mistake(Place(str(path), "format"), message, "Upgrade mpisweep.")
@@ -122,7 +129,7 @@ class Journal:
         self._whole = whole
         os.ftruncate(self._file, whole)
         if not whole:
-            self._write(encode([{"event": "journal", "format": FORMAT}]))
+            self._write(_encode([{"event": "journal", "format": FORMAT}]))
             with contextlib.suppress(OSError):  # not every file system can sync a folder
                 folder = os.open(path.parent, os.O_RDONLY)
                 try:
@@ -132,7 +139,7 @@ class Journal:
 
     def append(self, events: Iterable[Event]) -> None:
         now = round(time.time(), 3)
-        data = encode({"event": _NAMES[type(event)], "time": now, **vars(event)} for event in events)
+        data = _encode({"event": _NAMES[type(event)], "time": now, **vars(event)} for event in events)
         if data:
             self._write(data)
 

@@ -76,7 +76,9 @@ class Actor:
     def daemon(self):
         """A grandchild in its own session, with no environment, that ignores SIGTERM and holds stdout."""
         line = "trap '' TERM HUP INT; /bin/sleep 600 & echo $! >&2"
-        with subprocess.Popen(["/bin/sh", "-c", line], env={}, start_new_session=True, stderr=subprocess.PIPE) as shell:
+        with subprocess.Popen(
+            ["/bin/sh", "-c", line], env={}, start_new_session=True, stderr=subprocess.PIPE
+        ) as shell:
             mark(int(shell.stderr.readline()))
 
     def note(self, path):

@@ -62,6 +62,8 @@ _RESTART = re.compile(r"will restart worker group|Restarting worker group")
 _OOM_KILL = re.compile(r"Detected \d+ oom.kill event|oom-kill:constraint")
 _MEMORY_PRESSURE = re.compile(
     r"Cgroup mem(?:sw|ory)? limit exceeded|Exceeded (?:job|step) memory limit at some"
+    # DeepSpeed's report. A site's own memory killer leaves the kernel's count as it is.
+    r"|CPU Virtual Memory:.{0,60}percent = (?:9\d|100)\b"
 )
 _CHATTER = re.compile(
     r"torch[/.]distributed[/.](?:elastic|run|launch)\S*[\]:](?<!Error:)(?<!Exception:)|\[launch\.py:\d+"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 MARKS = (
     *("rror", "RROR", "xception", "Traceback", "WARN", "FATAL", ".cpp:", "Assertion", "erminat", "illed"),
     *("ignal", "exit", " fault", "Abort", "Xid", "PBS:", "slurm", "group mem", "Root Cause", "failed on "),
+    "Virtual Memory",
 )
 
 _HEAD, _TAIL = 1500, 500

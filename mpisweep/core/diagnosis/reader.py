@@ -23,6 +23,7 @@ class ErrorReader:
     """Finds the errors in one node's log, and names the one that explains its end."""
 
     def __init__(self) -> None:
+        self.words_seen = self.steps_seen = 0  # they rise with such lines, though not for each one
         self._findings = Findings()
         self._reports = Reports()
         self._tracebacks: dict[Writer, Tracebacks] = {}  # only those under way
@@ -179,6 +180,8 @@ class ErrorReader:
         return Shape.TRAILER if launchers.is_chatter(line.text) else lines.shape(line.text)
 
     def _note_words(self, source: int | None, words: LastWords) -> None:
+        self.words_seen += 1
+        self.steps_seen += words.step
         self._words.pop(source, None)
         if len(self._words) >= _MAX_WRITERS:
             del self._words[next(iter(self._words))]

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Sets everything up and runs all tests: the MPI ones on 2 and 4 ranks, then the rest.
+# Further arguments go to the last pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# shellcheck source=launch/install.sh
+source launch/install.sh train,mpich,dev
+
+# Under `python -m mpi4py`, a failure on one rank aborts the others. tests/mpi/conftest.py fails a skip.
+for ranks in 2 4; do
+  echo "== pytest-mpi on $ranks ranks"
+  MPIEXEC_TIMEOUT=300 mpiexec -n "$ranks" \
+    python -m mpi4py -m pytest -x -q --with-mpi -p no:cacheprovider tests/mpi/test_*.py </dev/null
+done
+python -m pytest -q "$@"
