@@ -7,7 +7,7 @@ import math
 import re
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from mpisweep.core.expr import Expr
 from mpisweep.core.problems import InputError
@@ -25,16 +25,51 @@ REDUCERS: dict[str, Callable[[Sequence[float]], float]] = {
 
 
 @dataclass(frozen=True)
-class LogMetric:
+class Wording:
+    """One way in which a trainer prints a metric. A line gives at most one sample.
+
+    `pattern` has the group `value`, and may have `unit`. `line` must be found in the same line, and its
+    groups say which sample this is: `step`, with `epoch` if steps start again in each, and `rank` if each
+    rank reports for itself. A line without a step may have `same`: text that no other step's line has.
+    """
+
+    line: re.Pattern[str]
     pattern: re.Pattern[str]
+    units: Mapping[str, float] = field(default_factory=dict)  # what each `unit` multiplies by
+    scale: float = 1
+    per_device: bool = False  # multiplied by the world size
+    unless: re.Pattern[str] | None = None  # lines to leave out
+    after_bar: bool = False  # a progress bar may have cut the launcher's prefix off the line
+
+
+class Samples(list[float]):
+    """A metric's samples, and whether the trainer went on to steps whose NaN it didn't print."""
+
+    diverged = False
+
+
+@dataclass(frozen=True)
+class LogMetric:
+    pattern: re.Pattern[str] | tuple[Wording, ...]  # a user's regex, or a format's wordings
     reduce: str
     warmup: int = 0
+    short_runs: bool = False  # the warm-up takes at most half of the samples
+    peak: bool = False  # where processes differ, the highest stands, not the first
+    zero_is_nan: bool = False
+    hidden_nan: tuple[Wording, ...] = ()  # steps that have no sample because it wasn't finite
+
+    def definition(self) -> Value:
+        if isinstance(self.pattern, re.Pattern):
+            return self.pattern.pattern, self.reduce, self.warmup
+        return _spelled_out(astuple(self))
 
     def value(self, samples: Sequence[float]) -> float | None:
         """None if too few samples follow the warm-up, or if one that counts isn't finite."""
-        counted = samples[self.warmup :]
+        counted = samples[min(self.warmup, len(samples) // 2) if self.short_runs else self.warmup :]
         if self.reduce == "last":
             counted = counted[-1:]
+        if (isinstance(samples, Samples) and samples.diverged) or (self.zero_is_nan and 0 in counted):
+            return None
         if len(counted) < (2 if self.reduce == "std" else 1) or not all(map(math.isfinite, counted)):
             return None
         try:
@@ -70,7 +105,7 @@ class Metrics:
     def digests(self) -> dict[str, str]:
         """For each measured metric, a text that changes when finished attempts have to be read again."""
         definitions: dict[str, Value] = {
-            **{name: (m.pattern.pattern, m.reduce, m.warmup) for name, m in self.logged.items()},
+            **{name: m.definition() for name, m in self.logged.items()},
             **{
                 name: ([getattr(p, "source", p) for p in m.path.parts], m.key)
                 for name, m in self.filed.items()
@@ -98,6 +133,13 @@ class Metrics:
             if value is not None:
                 scope[name] = values[name] = value
         return {name: values[name] for name in self.names if name in values}
+
+
+def _spelled_out(given: Value) -> Value:
+    """A pattern's repr stops after 200 characters."""
+    if isinstance(given, tuple):
+        return tuple(map(_spelled_out, given))
+    return (given.pattern, given.flags) if isinstance(given, re.Pattern) else given
 
 
 def finite(value: Value) -> float | None:
