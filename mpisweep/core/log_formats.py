@@ -21,7 +21,7 @@ _SHORTHANDS = {
 _MS = 1e-3
 _MIB = 1 / 1024
 _BYTES = {"B": 1024.0**-3, "KB": 1024.0**-2, "MB": _MIB, "GB": 1}  # printed as decimal, counted as binary
-_SUFFIXES = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12}
+_SUFFIXES = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "B": 1e9, "T": 1e12, "P": 1e15, "E": 1e18}
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -105,7 +105,9 @@ _MEGATRON = {
         ),
         hidden_nan=(
             _on(_ITERATION, r"nan[ _]iterations[:=]<gap>[1-9]"),
-            _on(_ITERATION, r"grad[ _]norm[:=]<gap>nan", unless=r"skipped[ _]iterations[:=]<gap>[1-9]"),
+            _on(
+                _ITERATION, r"grad[ _]norm[:=]<gap>(?:nan|inf)", unless=r"skipped[ _]iterations[:=]<gap>[1-9]"
+            ),
         ),
     ),
 }
@@ -132,9 +134,9 @@ _TORCHTITAN = {
     "loss": _loss(_on(_TITAN, r" loss: <gap>(?![ -])<any number> ", unless=_TITAN_VALIDATION)),
 }
 
-# Nanotron shortens every number, milliseconds too: 1.23K.
+# Nanotron shortens every number, milliseconds too: 1.23K. Infinity becomes infE.
 _NANO = r"iteration: <step no> / \d{1,12} \|"
-_SHORTENED = r"(?P<unit>[KMGBT]?)<gap>(?:\||$)"
+_SHORTENED = r"(?P<unit>[KMGBTPE]?)<gap>(?:\||$)"
 
 _NANOTRON = {
     "step_time_s": _speed(

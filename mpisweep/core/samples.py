@@ -98,7 +98,9 @@ def merge_nodes(nodes: Iterable[Mapping[str, Series]], names: Iterable[str]) -> 
 
 def _samples(series: Series) -> Samples:
     samples = Samples(series.values)
-    samples.diverged = series.hidden_nan > (series.steps[-1] if series.steps else _NO_STEP)
+    samples.diverged = series.hidden_nan > (
+        series.steps[-1] if series.steps and not series.peak else _NO_STEP
+    )
     return samples
 
 
