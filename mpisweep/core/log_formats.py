@@ -63,7 +63,7 @@ def _memory(*wordings: Wording) -> LogMetric:
 # DeepSpeed's throughput timer, its wording before it had a global step, and its pipeline engine.
 _TIMER = r"/global_step=<step no>, "
 _OLD_TIMER = r"(?<![\d/])(?P<epoch>\d{1,6})/<step no>, (?:RunningAvg)?SamplesPerSec="
-_PIPELINE = r"steps: <step no> loss: (?=.{0,1000}? iter time \(s\): )"
+_PIPELINE = r"steps: <step no> loss: (?=.{0,400}? iter time \(s\): )"
 _TIMER_MEMORY = tuple(_on(line, r"MaxMemAllocated=<number>GB") for line in (_TIMER, _OLD_TIMER))
 
 _DEEPSPEED = {
