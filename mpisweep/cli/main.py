@@ -9,12 +9,12 @@ import sys
 from collections.abc import Sequence
 
 from mpisweep import __version__
-from mpisweep.cli import init, logs, plan, results, run
+from mpisweep.cli import dynapipe, init, logs, plan, results, run
 from mpisweep.core.problems import InputError, Place, mistake, suggest
 from mpisweep.core.status import ExitStatus
 from mpisweep.report.errors import show_mistakes
 
-_COMMANDS = {"run": run, "plan": plan, "results": results, "logs": logs, "init": init}
+_COMMANDS = {"run": run, "plan": plan, "results": results, "logs": logs, "init": init, "dynapipe": dynapipe}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,17 +8,18 @@ from dataclasses import replace
 from mpisweep.config.compiling import Compiler
 from mpisweep.config.reading import read_text
 from mpisweep.config.schema import SweepModel, WatchModel
-from mpisweep.core.problems import Place
+from mpisweep.core.problems import Place, mistake
 from mpisweep.core.render import check_launcher
 from mpisweep.core.shell import Script
 from mpisweep.core.sweep import File, Recipe, Watch
 from mpisweep.core.template import Template, exprs_in
-from mpisweep.core.values import DURATION_MEND, Value, seconds
+from mpisweep.core.values import DURATION_MEND, Table, Value, brief, seconds
 
 LIMITS = ("startup", "stall", "timeout", "quiet")
 _PHRASES = ("oom", "infra", "failed", "done")
 _OUR_FILES = re.compile(r"(node\d+(\.log)?|repeat(\.node\d+)?\.sh|hosts\.txt|samples\.json)(/.*)?")
 _LONGEST_NAME = 255
+_TEXT = "$text"
 
 
 def is_plain_name(name: str) -> bool:
@@ -68,14 +69,19 @@ def _file(name: str, files: dict[str, Value], compiler: Compiler) -> File:
         compiler.refuse(keys, "mpisweep writes a file of that name itself", "Choose another name.")
     elif any("/".join(steps[:length]) in files for length in range(1, len(steps))):
         compiler.refuse(keys, "its folder has the name of another file", "Rename one of them.")
-    if not isinstance(content, str):
+    inline = isinstance(content, dict) and _TEXT in content
+    if not inline and not isinstance(content, str):
         if name.endswith(".sh"):
-            compiler.refuse(keys, "a script can't be written from JSON", "Give the path of a text template.")
+            mend = f'Give the path of a text template, or {{"{_TEXT}": ".."}}.'
+            compiler.refuse(keys, "a script can't be written from JSON", mend)
         return File(name, compiler.tree(content, *keys))
     with compiler.problems.catching():
-        path = compiler.document.resolve(content, *keys)
-        source = read_text(path, compiler.document.place(*keys))
-        template = Template.parse(source, Place(str(path)), compiler.problems)
+        if inline:
+            source, place = _inline_text(content, compiler.document.place(*keys))
+        else:
+            path = compiler.document.resolve(content, *keys)
+            source, place = read_text(path, compiler.document.place(*keys)), Place(str(path))
+        template = Template.parse(source, place, compiler.problems)
         if not name.endswith(".sh"):
             return File(name, template)
         for expr in template.exprs:
@@ -84,6 +90,21 @@ def _file(name: str, files: dict[str, Value], compiler: Compiler) -> File:
                 compiler.problems.add(expr.place, f"${{{expr.source}}} would be just that number", mend)
         return File(name, Script(template))
     return File(name, None)
+
+
+def _inline_text(content: Table, place: Place) -> tuple[str, Place]:
+    given = content[_TEXT]
+    if other := next((key for key in content if key != _TEXT), None):
+        raise mistake(
+            place.child(other), f"a file with `{_TEXT}` can have no other key", "Remove one of them."
+        )
+    if isinstance(given, list) and all(isinstance(line, str) for line in given):
+        given = "".join(f"{line}\n" for line in given)
+    if not isinstance(given, str):
+        raise mistake(
+            place.child(_TEXT), f"{brief(given)} doesn't fit here", "Give text, or a list of lines."
+        )
+    return given, place.child(_TEXT)
 
 
 def build_watch(watch: WatchModel, compiler: Compiler) -> Watch:

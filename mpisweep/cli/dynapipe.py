@@ -1,0 +1,93 @@
+"""Stands in for DynaPipe's run_experiment.py: the same flags, experiment_configs/ and experiments/."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mpisweep.cli import plan, run
+from mpisweep.config.dynapipe.options import EXPERIMENT, LAYERS, OPTIONS
+from mpisweep.core.problems import Place, mistake
+from mpisweep.core.values import Table
+
+EXAMPLE = "mpiexec -n 2 -ppn 1 mpisweep dynapipe --experiment_name gpt_13b_40l_dynapipe_large_grid"
+
+_METAVARS = {bool: "BOOL", int: "N", list: "N,N,..", str: "TEXT"}
+
+
+class _OptionsOnly(argparse.ArgumentParser):
+    """Hands another command's options on to a parser, and drops its positional arguments."""
+
+    def __init__(self, parser: argparse.ArgumentParser) -> None:
+        self._parser = parser
+        super().__init__(add_help=False)
+
+    def add_argument(self, *names: str, **how: Any) -> argparse.Action:
+        if names[0].startswith("-"):
+            return self._parser.add_argument(*names, **how)
+        return super().add_argument(*names, **how)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.allow_abbrev = True  # as the script does
+    parser.usage = "%(prog)s --experiment_name NAME [--plan [--json] | --emit] [OPTION ..]"
+    add = parser.add_argument
+    add(
+        "--experiment_name",
+        required=True,
+        metavar="NAME",
+        help="a file of experiment_configs/, alone or with _grid, _best, _abl, _ablgrid or _control added",
+    )
+    shown = parser.add_mutually_exclusive_group()
+    shown.add_argument("--plan", action="store_true", help="show the runs; launch and write nothing")
+    shown.add_argument("--emit", action="store_true", help="print the equivalent sweep file")
+    add("--json", action="store_true", help="with --plan: print one object a line for each run")
+    add("--nodes", type=run.count, metavar="N", help="with --plan: the allocation (default: what runs need)")
+    add("--winners", action="store_true", help="rank runs by step time; one that logs none has failed")
+    run.add_arguments(_OptionsOnly(parser))
+    for title, options in {"experiment": EXPERIMENT, **LAYERS}.items():
+        group = parser.add_argument_group(f"{title.removesuffix('_config')} options of run_experiment.py")
+        for name, option in options.items():
+            bare: Table = {"nargs": "?", "const": "true"} if option.kind is bool else {}
+            group.add_argument(f"--{name}", metavar=_METAVARS[option.kind], help=option.help or None, **bare)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    _check_flags(arguments)
+    arguments.sweep = Path(f"the sweep that --emit prints for {arguments.experiment_name}")
+    options = run.options(arguments)
+    if arguments.emit:
+        print(json.dumps(_translate(arguments)[0], indent=2))
+        return 0
+    if arguments.plan:
+        sweep, nodes = _translate(arguments)
+        return plan.show(replace(options, generate=lambda: sweep), arguments.nodes or nodes, arguments.json)
+    from mpisweep.runtime import loop
+
+    return loop.run(replace(options, generate=lambda: _translate(arguments)[0]))
+
+
+def _check_flags(arguments: argparse.Namespace) -> None:
+    if arguments.json and not (arguments.plan or arguments.emit):
+        raise mistake(Place("--json"), "it formats a plan", "Add --plan.")
+    if arguments.nodes and not arguments.plan:
+        raise mistake(Place("--nodes"), "it sizes a plan", "Add --plan, or for a run's size give --nnodes.")
+    if arguments.emit and arguments.set:
+        mend = "Edit the file, or give --set when you run it."
+        raise mistake(Place("--set"), "--emit prints the sweep without it", mend)
+
+
+def _translate(arguments: argparse.Namespace) -> tuple[Table, int]:
+    """The sweep, and the nodes that it needs. Of the ranks, only rank 0 gets here."""
+    from mpisweep.config.dynapipe.sweep import build_sweep, most_nodes
+    from mpisweep.config.dynapipe.tree import read_experiment
+
+    flags = {name: value for name in OPTIONS if (value := getattr(arguments, name)) is not None}
+    experiment = read_experiment(arguments.experiment_name, flags)
+    for warning in experiment.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    return build_sweep(experiment, arguments.winners), most_nodes(experiment)

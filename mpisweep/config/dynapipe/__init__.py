@@ -1,0 +1,1 @@
+"""Translates DynaPipe's flags and `experiment_configs/` tree into a native sweep."""
