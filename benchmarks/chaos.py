@@ -19,10 +19,8 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-from sweeps import ACTOR, OOM, STEP_METRICS, Sweep, mpi_launcher, wait_for
+from sweeps import ACTOR, ECC, LOST_PEER, OOM, STEP_METRICS, Sweep, mpi_launcher, wait_for
 
-ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
-LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer"
 PEERS = ["hang", "stubborn; hang", "daemon; nag", f"sleep 0.1; fail {LOST_PEER}", "steps 1"]
 
 # A fate's weight, its right status, and what the culprit node does.

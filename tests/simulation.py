@@ -29,12 +29,14 @@ CAUSES = {
 TIMED = {"metrics": {"t": {"regex": "t=(.*)", "reduce": "last"}}, "objective": {"minimize": "t"}}
 
 
-def plan_of(folder, nodes, **keys):
+def plan_of(folder, allocation, **keys):
     names = [*keys.get("grid", {})]
     path = folder / "sweep.json"
     path.write_text(json.dumps({"command": ["run", *(f"${{{name}}}" for name in names)], **TIMED, **keys}))
     problems = Problems()
-    return make_plan(load_sweep(path, [], problems), Context(nodes, 1, nodes, 8, "/", "/", {}), problems)
+    return make_plan(
+        load_sweep(path, [], problems), Context(allocation, 1, allocation, 8, "/", "/", {}), problems
+    )
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,39 @@ class Fate:
     kind: str
     value: float = 1.0
     node_rank: int = 0
+    seconds: float = 1.0
 
 
 class Simulation:
     """`fate(values, launch)` says what happens to an attempt; the seed only shuffles delays and reports."""
 
-    def __init__(self, plan, nodes, fate, seed=0, history=None, hardware="gpu", stop_at=None, journal=None):
+    def __init__(
+        self,
+        plan,
+        nodes,
+        fate,
+        seed=0,
+        history=None,
+        hardware="gpu",
+        stop_at=None,
+        journal=None,
+        devices=None,
+    ):
         self.plan, self.fate, self.random = plan, fate, random.Random(seed)
         self.history = history or History()
         self.launches, self.notes, self.rounds = [], [], 0
-        self._journal = journal
-        infos = [NodeInfo(f"n{node}", f"10.0.0.{node}", 20000, None, hardware) for node in range(nodes)]
-        self.coordinator = Coordinator(
-            plan, self.history, GridSearch(plan), infos, lambda event, order: (event, order)
-        )
+        self.started_at = {}
+        self._journal, self._devices = journal, devices
+        self._ports = itertools.count(20000)
+        infos = [
+            NodeInfo(
+                f"n{n}", f"10.0.0.{n}", tuple(itertools.islice(self._ports, devices or 1)), devices, hardware
+            )
+            for n in range(nodes)
+        ]
+        self.coordinator = Coordinator(plan, self.history, GridSearch(plan), infos, lambda *given: given)
         self._queue, self._order = [], itertools.count()
-        self._busy = {}  # a node, to the attempt whose processes it still has
-        self._ports = itertools.count(20001)
+        self._busy = {}  # an attempt and a node that still has its processes, to its slots and report
         self.now = 0.0
         if stop_at is not None:
             self._send(stop_at, Stop(nodes - 1, "it got SIGTERM"))
@@ -68,7 +86,9 @@ class Simulation:
     def run(self, rerun=()):
         began = RunBegan("0", len(self.coordinator.pool.nodes), 1, 8)
         self.history.apply(began)
-        self._record([began, *self.coordinator.begin(rerun).events])
+        step = self.coordinator.begin(rerun)
+        self._record([began, *step.events])
+        self.notes += step.notes
         reports = []
         while True:
             self.rounds += 1
@@ -99,26 +119,32 @@ class Simulation:
         reports = []
         while self._queue and self._queue[0][0] <= self.now:
             report = heapq.heappop(self._queue)[2]
-            current = isinstance(report, Stop) or self._busy.get(report.node) == report.key
-            if isinstance(report, Reaped) and current:
-                del self._busy[report.node]
-            if current or report.key not in self._busy.values():  # a late one, about an attempt that is over
+            if isinstance(report, Stop) or all(key != report.key for key, _ in self._busy):
+                reports.append(report)  # also a late one, about an attempt that is over
+            elif (report.key, report.node) in self._busy:
                 reports.append(report)
+                if isinstance(report, Reaped):
+                    del self._busy[report.key, report.node]
         return reports
 
     def _launch(self, launch):
         nodes = [node for span in launch.nodes for node in span]
-        assert not self._busy.keys() & set(nodes), "a node got a trial before the last one was reaped"
+        assert len(nodes) == launch.values["nodes"]
+        assert self.plan.sweep.pack or not self._busy, "trials overlap without `pack`"
+        taken = {(node, slot) for (_, node), (slots, _) in self._busy.items() for slot in slots}
         self.launches.append(launch)
+        self.started_at[launch.key] = self.now
         fate, key, jitter = self.fate(launch.values, launch), launch.key, self.random.random
-        self._warm = not launch.cold
         for rank, node in enumerate(nodes):
-            self._busy[node] = key
+            slots = launch.slots_of(rank)
+            assert not taken & {(node, slot) for slot in slots}, "a device is still in use"
+            assert len(slots) == (launch.values["devices_per_node"] if self._devices else 1)
+            reaped = Reaped(key, node, 0 if rank else next(self._ports), 0, warm=not launch.cold, wall_s=1.0)
+            self._busy[key, node] = slots, reaped
             self._send(0, Progress(key, node, output=1))
-            reaped = Reaped(key, node, next(self._ports), 0, warm=self._warm, wall_s=1.0)
             if fate.kind == "ok":
                 series = {"t": Series(array("d", [fate.value]), None)} if rank == len(nodes) - 1 else {}
-                self._send(1 + jitter(), replace(reaped, series=series))
+                self._send(fate.seconds + jitter(), replace(reaped, series=series))
             elif fate.kind == "endless" and rank == 0:
                 for beat in range(1, 20):
                     self._send(beat * 100, Progress(key, node, output=1 + beat, words=beat))
@@ -130,20 +156,12 @@ class Simulation:
                     self._send(delay + jitter(), replace(reaped, exit_code=1, cause=cause))
 
     def _end(self, order: End):
-        coming = {
-            report.node: (at, report)
-            for at, _, report in self._queue
-            if isinstance(report, Reaped) and report.key == order.key
-        }
-        failed = {
-            report.node for at, _, report in self._queue if isinstance(report, Failing) and at > self.now
-        }
-        for node, key in self._busy.items():
-            exited = node in coming and coming[node][1].exit_code and node not in failed
-            if key == order.key and not exited:
-                self._send(
-                    self.random.random() * 0.2, Reaped(key, node, next(self._ports), None, warm=self._warm)
-                )
+        coming = [report for _, _, report in self._queue if getattr(report, "key", None) == order.key]
+        exited = {report.node for report in coming if isinstance(report, Reaped) and report.exit_code}
+        exited -= {report.node for report in coming if isinstance(report, Failing)}
+        for (key, node), (_, reaped) in self._busy.items():
+            if key == order.key and node not in exited:
+                self._send(self.random.random() * 0.2, replace(reaped, exit_code=None))
 
     def results(self):
         return {

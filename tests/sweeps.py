@@ -21,6 +21,8 @@ ACTOR = str(TRAINERS / "actor.py")
 DEADLINE_S = 120
 STEP_METRICS = {"loss": {"regex": r"step \d+ loss (\S+)", "reduce": "last"}}
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [127.0.0.1]:4011"
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def test_the_demo_on_one_rank_from_a_wheel_in_an_empty_folder(sweep, tmp_path_fa
     subprocess.run(build, check=True, capture_output=True, timeout=120)
     zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(installed)
     env = {"PYTHONPATH": str(installed)}
-    where = "import mpisweep; from mpisweep.cli.main import main; main(['init', 'demo']); print(mpisweep.__file__)"
+    where = "from mpisweep.cli import main; main.main(['init', 'demo']); print(main.__file__)"
     said = subprocess.check_output(
         [sys.executable, "-c", where], cwd=sweep.folder, env=env, text=True, timeout=60
     )
@@ -92,7 +92,8 @@ def test_only_run_needs_mpi_or_torch(sweep):
     ]
     code = (
         "import json, sys; from mpisweep.cli.main import main; "
-        f"print(json.dumps([[main(c) for c in {commands}], sorted({{'mpi4py', 'torch'}} & set(sys.modules))]))"
+        f"statuses = [main(c) for c in {commands}]; "
+        "print(json.dumps([statuses, sorted({'mpi4py', 'torch'} & set(sys.modules))]))"
     )
     said = subprocess.check_output([sys.executable, "-c", code], cwd=sweep.folder, text=True, timeout=60)
     assert json.loads(said.splitlines()[-1]) == [[0, 0, 0, 0], []]

@@ -8,10 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sweeps import ACTOR, OOM, Sweep, wait_for
+from sweeps import ACTOR, ECC, LOST_PEER, OOM, Sweep, wait_for
 
-ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
-LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [127.0.0.1]:4011"
 CASES = [
     json.loads(line) for line in (Path(__file__).parent / "data" / "failures.jsonl").read_text().splitlines()
 ]
@@ -214,8 +212,9 @@ def test_a_stopped_rank_ends_the_job_with_the_journal_whole(mpi_sweep, victim):
 @pytest.mark.parametrize("victim", [0, 1])
 def test_an_exception_on_a_rank_aborts_the_job(mpi_sweep, victim):
     broken = (
-        "import sys; from mpisweep.cli.main import main; from mpisweep.runtime.node import Node; poll = Node.poll\n"
-        f"Node.poll = lambda node: 1 / 0 if node._index == {victim} and __import__('os').path.exists('up.txt') else poll(node)\n"
+        "import os, sys; from mpisweep.cli.main import main; from mpisweep.runtime.node import Node\n"
+        f"breaks, poll = lambda node: node._index == {victim} and os.path.exists('up.txt'), Node.poll\n"
+        "Node.poll = lambda node: 1 / 0 if breaks(node) else poll(node)\n"
         "sys.exit(main(sys.argv[1:]))"
     )
     finished = (
@@ -256,7 +255,8 @@ def test_an_unwritable_folder_gets_a_clear_message(sweep):
 
 def test_a_journal_that_cannot_grow_stops_the_sweep_and_loses_nothing(sweep):
     sweep.acts({f"t{n}": "note ran.txt" for n in range(30)})
-    limited = "from mpi4py import MPI; import resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (12000, -1)); "
+    limited = "from mpi4py import MPI; import resource, sys; "
+    limited += "resource.setrlimit(resource.RLIMIT_FSIZE, (14000, -1)); "
     limited += "from mpisweep.cli.main import main; sys.exit(main(sys.argv[1:]))"
     assert "journal.jsonl can't be written" in sweep.run(program=["-c", limited], expect=75)
     assert sweep.journal()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import psutil
-from sweeps import ACTOR, OOM, STEP_METRICS, wait_for
+from sweeps import ACTOR, ECC, OOM, STEP_METRICS, wait_for
 
 DUMP = (
     "import json, os, sys; json.dump({'env': dict(os.environ), 'argv': sys.argv[2:], 'cwd': os.getcwd(),"
@@ -204,7 +204,7 @@ def test_only_and_rerun(sweep):
 
 
 def test_retries_share_a_checkpoint_folder_and_a_rerun_gets_a_new_one(sweep):
-    script = "note ${checkpoint_dir}/seen; first 1 fail RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    script = f"note ${{checkpoint_dir}}/seen; first 1 fail {ECC}"
     sweep.write(launcher="node", command=["python", ACTOR, script, "x"]).run()
     sweep.run("--rerun", "all")
     assert sorted(len(path.read_text().split()) for path in sweep.out.glob("checkpoints/*/seen")) == [1, 2]

@@ -133,21 +133,8 @@ MISTAKES = [
     ({"prune": {"rules": [{"if": "seen.nodes"}]}}, 'prune.rules[0].if: `seen` needs "after"'),
     ({"prune": {"rules": [{"if": "seen.nodes", "after": "OK"}]}}, "prune.rules[0].after: "),
     ({"prune": {"rules": [{"if": "seen.x", "after": "ok"}]}}, "prune.rules[0].if: `seen` has no 'x'"),
-    (
-        {"log_format": "megatron", "objective": {"minimize": "step_time_s"}},
-        "log_format: this release doesn't",
-    ),
-    ({"baseline": {}, "metrics": {"m": {"expr": "baseline.x"}}}, "baseline: this release doesn't"),
-    (
-        {"metrics": {"m": METRIC}, "objective": {"minimize": "m", "mean_over": []}},
-        "objective.mean_over: this release",
-    ),
     ({"search": "guided"}, 'search: "guided" doesn\'t fit here. This release has only'),
-    *(({"launcher": name}, "launcher: this release doesn't") for name in ("direct", "head")),
-    *(
-        ({key: 1}, f"{key}: this release")
-        for key in ("repeats", "pack", "fallback", "model", "early_stop", "confirm")
-    ),
+    *(({key: 1}, f"{key}: this release") for key in ("model", "early_stop", "confirm")),
 ]
 
 

@@ -16,7 +16,7 @@ ENDINGS = {
     "segfault": "import os, signal; os.kill(os.getpid(), signal.SIGSEGV)",
     "sigterm": "import os, signal, time; os.kill(os.getpid(), signal.SIGTERM); time.sleep(30)",
     "sigint": "import os, signal, time; os.kill(os.getpid(), signal.SIGINT); time.sleep(30)",
-    "handled": "import os, signal; signal.signal(15, lambda *_: os._exit(0)); os.kill(os.getpid(), 15); 1 / 0",
+    "handled": "import os, signal; signal.signal(15, lambda *_: os._exit(0)); signal.raise_signal(15); 1 / 0",
     "syntax": "def (",
 }
 
@@ -125,12 +125,13 @@ UNSAFE = {
         "v/lib.py": "new = 1",
     },
     "sets OPENBLAS_NUM_THREADS before it imports numpy": {
-        "train.py": "import importlib, os\nos.environ.update(OPENBLAS_NUM_THREADS='1')\nimportlib.import_module('numpy')",
+        "train.py": "import importlib, os\nos.environ.update(OPENBLAS_NUM_THREADS='1')\n"
+        "importlib.import_module('numpy')",
         "lib.py": "import numpy",
     },
     "reads RANK": {"lib.py": "import os\nRANK = os.getenv('RANK')"},
     "starts a thread": {
-        "lib.py": "import threading, time\nthreading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
+        "lib.py": "import threading\ntimer = threading.Timer(99, print)\ntimer.daemon = True\ntimer.start()"
     },
     "uses `random`": {"lib.py": "import random\nrandom.seed(0)"},
     "preloading lib failed: ZeroDivisionError": {"lib.py": "1 / 0"},

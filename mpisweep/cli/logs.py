@@ -44,7 +44,9 @@ def main(arguments: argparse.Namespace) -> int:
     if record.launched is None:
         return 0
     attempt, blamed = folder.attempt(record.launched.folder), record.ended and record.ended.node_rank
-    for node_rank, host in sorted(enumerate(record.launched.hosts), key=lambda node: node[0] != blamed):
+    for node_rank, host in sorted(
+        enumerate(record.launched.hosts or ["another runner"]), key=lambda node: node[0] != blamed
+    ):
         print(f"\n==> node {node_rank} on {host}: {short_path(attempt.log(node_rank))}", flush=True)
         try:
             log = attempt.log(node_rank).open("rb")

@@ -7,6 +7,7 @@ import os
 import sys
 
 from mpisweep.cli import run
+from mpisweep.runtime.options import Options
 
 EXAMPLE = "mpisweep plan grid.json --nodes 4 --devices 8"
 
@@ -18,6 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    return show(run.options(arguments), arguments.nodes, arguments.json)
+
+
+def show(options: Options, nodes: int | None, as_json: bool) -> int:
     from dataclasses import replace
 
     from mpisweep.host import environment
@@ -26,16 +31,15 @@ def main(arguments: argparse.Namespace) -> int:
     from mpisweep.runtime.planning import prepare
     from mpisweep.search.pruning import ruled_out
 
-    options = run.options(arguments)
     machine = Machine.find(os.environ)
     if options.devices:  # they are the compute nodes', which this machine needn't have
         machine = replace(machine, accelerators=None)
     prepared = prepare(
-        options, [machine.share(0, 1, options.devices)], environment.cleared(os.environ), arguments.nodes
+        options, [machine.share(0, 1, options.devices)], environment.cleared(os.environ), nodes
     )
     plan = prepared.plan
     trials = [trial for trial in plan.trials if plan.chosen is None or trial.id in plan.chosen]
-    if arguments.json:
+    if as_json:
         lines = plans.as_json(plan, trials)
     else:
         lines = plans.as_text(plan, trials, ruled_out(plan), prepared.context.allocation_nodes)

@@ -17,7 +17,12 @@ EXAMPLE = "mpisweep results runs/demo --only 'zero > 0' --format jsonl"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", type=Path, nargs="+", metavar="DIR", help="an output folder")
-    add("--format", choices=("table", "jsonl"), default="table")
+    add(
+        "--format",
+        choices=("table", "jsonl", "cases"),
+        default="table",
+        help="cases: for another sweep's `cases`",
+    )
     add("--best", action="store_true", help="only each group's winner")
     add("--only", metavar="EXPR", help="only the trials for which EXPR is true")
     add("--all", action="store_true", help="also the trials that are no longer in the sweep")
@@ -51,6 +56,9 @@ def main(arguments: argparse.Namespace) -> int:
                 attempt = folder.attempt(record.launched.folder) if record.launched else None
                 samples = read_samples(attempt) if attempt else {}
                 print(json.dumps(rows.row(record, samples, str(attempt.root) if attempt else None)))
+        elif arguments.format == "cases":
+            for record in shown:
+                print(json.dumps(record.point))
         else:
             print(
                 "\n".join(

@@ -61,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run these trials again",
     )
     add("--devices", type=_devices, metavar="N|ID,ID,..", help="each node's devices (default: detected)")
+    add("--follow", action="store_true", help="also print the trials' output")
     add(
         "--rank-timeout",
         type=_duration,
@@ -72,7 +73,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def options(given: argparse.Namespace) -> Options:
     return Options(
-        given.sweep, given.out, tuple(given.set), given.only, given.rerun, given.devices, given.rank_timeout
+        given.sweep,
+        given.out,
+        tuple(given.set),
+        given.only,
+        given.rerun,
+        given.devices,
+        given.rank_timeout,
+        given.follow,
     )
 
 

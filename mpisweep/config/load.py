@@ -7,30 +7,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpisweep.config.compiling import Compiler
-from mpisweep.config.includes import read_sweep_file
+from mpisweep.config.includes import Document, read_sweep_file
 from mpisweep.config.overrides import apply_overrides
 from mpisweep.config.recipe import LIMITS, build_recipe, build_watch, is_plain_name
 from mpisweep.config.schema import MetricModel, SweepModel, validate
 from mpisweep.config.space import build_space
+from mpisweep.core.log_formats import FORMATS
 from mpisweep.core.metrics import REDUCERS, FileMetric, LogMetric, Metrics
-from mpisweep.core.problems import Problems
+from mpisweep.core.problems import Problems, suggest
 from mpisweep.core.status import Status
-from mpisweep.core.sweep import MemoryOrder, Objective, Rule, Sweep
+from mpisweep.core.sweep import Export, Fallback, MemoryOrder, Objective, Rule, Sweep
 from mpisweep.core.template import exprs_in
-from mpisweep.core.values import brief
+from mpisweep.core.values import Table, brief
 
 _CITED = [
-    *((key,) for key in ("grid", "cases", "where", "command", "env")),
+    *((key,) for key in ("grid", "cases", "where", "command", "env", "baseline")),
+    ("fallback", "set"),
     ("prune", "memory"),
     *(("prune", "memory", key) for key in ("rises_with", "falls_with", "ignores")),
-    *(("objective", key) for key in ("minimize", "maximize", "per")),
+    *(("objective", key) for key in ("minimize", "maximize", "per", "mean_over")),
     *(("watch", key) for key in LIMITS),
 ]
 
 
-def load_sweep(path: Path, settings: Sequence[str], problems: Problems) -> Sweep:
-    """Adds mistakes to `problems`. Raises `InputError` only where there is too little to go on with."""
-    document = read_sweep_file(path)
+def load_sweep(path: Path, settings: Sequence[str], problems: Problems, data: Table | None = None) -> Sweep:
+    """Adds mistakes to `problems`. Raises `InputError` only where there is too little to go on with.
+
+    `data`, if given, stands in for the file's content.
+    """
+    document = read_sweep_file(path) if data is None else Document(path, data)
     model, dropped = validate(document, problems)
     sweep = _sweep(model, Compiler(document, dropped, problems))
     if any((key,) in dropped for key in ("include", "params", "grid", "cases", "derive")):
@@ -39,8 +44,11 @@ def load_sweep(path: Path, settings: Sequence[str], problems: Problems) -> Sweep
         *sweep.space.exprs(),
         *sweep.recipe.exprs(),
         *exprs_in([sweep.trial_name, *sweep.watch.limits.values()]),
+        *sweep.metrics.computed.values(),
+        *(rule.test for rule in sweep.rules),
     ]
-    read = {name for expr in exprs for name in expr.names}
+    read = {name for expr in exprs for name in expr.names} - {"seen", "baseline", "rank", "local_rank"}
+    read -= set(sweep.metrics.names)
     return replace(sweep, space=apply_overrides(sweep.space, settings, read, problems))
 
 
@@ -58,7 +66,7 @@ def _sweep(model: SweepModel, compiler: Compiler) -> Sweep:
         name=name,
         place=document.place(),
         space=build_space(model, compiler),
-        recipe=build_recipe(model, compiler),
+        recipe=replace(build_recipe(model, compiler), hostfile=model.hostfile),
         trial_name=compiler.template(model.trial_name, "trial_name") if model.trial_name else None,
         watch=build_watch(model.watch, compiler),
         retries=model.retries,
@@ -67,8 +75,33 @@ def _sweep(model: SweepModel, compiler: Compiler) -> Sweep:
         objective=_objective(model, compiler),
         memory=MemoryOrder(**{key: tuple(names) for key, names in memory}) if memory else None,
         rules=_rules(model, compiler),
+        repeats=model.repeats,
+        pack=model.pack,
+        fallback=_fallback(model, compiler),
+        baseline=model.baseline,
+        export=_export(model, compiler),
         places={".".join(keys): document.place(*keys) for keys in _CITED},
     )
+
+
+def _fallback(model: SweepModel, compiler: Compiler) -> Fallback | None:
+    given = model.fallback
+    if given is None:
+        return None
+    if not given.changes:
+        compiler.refuse(
+            ("fallback", "set"), "it changes nothing", 'Name a value, as in {"limit": "${limit - 1}"}.'
+        )
+    changes = {name: compiler.tree(value, "fallback", "set", name) for name, value in given.changes.items()}
+    test = None if given.test is None else compiler.expr(given.test, "fallback", "while")
+    return Fallback(frozenset(map(Status, given.on)), changes, test)
+
+
+def _export(model: SweepModel, compiler: Compiler) -> Export | None:
+    given = model.export
+    if given and not is_plain_name(given.log):
+        compiler.refuse(("export", "log"), f"{brief(given.log)} can't name a file", "Use no slash.")
+    return Export(compiler.template(given.folder, "export", "folder"), given.log) if given else None
 
 
 def _metrics_are_lost(compiler: Compiler) -> bool:
@@ -77,7 +110,13 @@ def _metrics_are_lost(compiler: Compiler) -> bool:
 
 
 def _metrics(model: SweepModel, compiler: Compiler) -> Metrics:
-    metrics = Metrics((*model.metrics, *compiler.lost_entries("metrics")))
+    ready = FORMATS.get(model.log_format or "", {})
+    if model.log_format is not None and not ready:
+        mend = suggest(model.log_format, FORMATS)
+        compiler.refuse(("log_format",), f"there is no format {brief(model.log_format)}", mend)
+        compiler.dropped.add(("log_format",))
+    metrics = Metrics(tuple(dict.fromkeys([*ready, *model.metrics, *compiler.lost_entries("metrics")])))
+    metrics.logged.update({name: metric for name, metric in ready.items() if name not in model.metrics})
     for name, given in model.metrics.items():
         _add_metric(metrics, name, given, compiler)
     return replace(metrics, computed={}) if _metrics_are_lost(compiler) else metrics
@@ -108,7 +147,8 @@ def _objective(model: SweepModel, compiler: Compiler) -> Objective | None:
     if (given.minimize is None) == (given.maximize is None):
         compiler.refuse(("objective",), "it needs either `minimize` or `maximize`", "Give exactly one.")
         return None
-    return Objective(given.minimize or given.maximize or "", given.minimize is None, tuple(given.per))
+    metric = given.minimize or given.maximize or ""
+    return Objective(metric, given.minimize is None, tuple(given.per), tuple(given.mean_over))
 
 
 def _rules(model: SweepModel, compiler: Compiler) -> tuple[Rule, ...]:

@@ -85,6 +85,8 @@ Preload = Annotated[
 Version = Annotated[Any, _shape(lambda v: isinstance(v, str) or is_number(v), "Give any text.")]
 Formula = Annotated[Any, _shape(lambda v: isinstance(v, (str, int, float)), "Give an expression as text.")]
 Search = Annotated[Any, _shape(lambda v: v == "grid", 'This release has only "grid".')]
+_FALLBACK_ON = {"oom", "failed", "stalled", "timeout", "infra"}
+_FALLBACK_MEND = f"List some of: {', '.join(sorted(_FALLBACK_ON))}."
 GiveUp = Annotated[Any, _shape(lambda v: v is False or _is_count(v), "Give a count from 1, or false.")]
 
 
@@ -105,6 +107,18 @@ class ObjectiveModel(_Model):
     minimize: str | None = None
     maximize: str | None = None
     per: Texts = []
+    mean_over: Texts = []
+
+
+class FallbackModel(_Model):
+    on: Annotated[Texts, _shape(lambda v: bool(v) and set(v) <= _FALLBACK_ON, _FALLBACK_MEND)] = ["oom"]
+    changes: dict[str, Any] = Field(alias="set")
+    test: Formula = Field(None, alias="while")
+
+
+class ExportModel(_Model):
+    folder: str
+    log: str = "output.log"
 
 
 class MemoryModel(_Model):
@@ -146,16 +160,23 @@ class SweepModel(_Model):
     cases: Cases = None
     derive: dict[str, Formula] = {}
     where: list[Formula] = []
+    repeats: Annotated[Any, _shape(_is_count, "Give a count from 1.")] = 1
     command: Command = None
     launcher: str = "torchrun"
     preload: Preload = True
     nodes: Size = None
     devices_per_node: Size = None
+    pack: bool = False
+    hostfile: Literal["auto", "hosts", "slots"] = "auto"
     env: Env = {}
     files: dict[str, Content] = {}
     watch: WatchModel = WatchModel()
     retries: int = Field(2, ge=0)
+    fallback: FallbackModel | None = None
     give_up_after: GiveUp = 5
+    export: ExportModel | None = None
+    log_format: str | None = None
+    baseline: dict[str, Any] = {}
     metrics: dict[str, MetricModel] = {}
     objective: ObjectiveModel | None = None
     prune: PruneModel = PruneModel()
@@ -166,6 +187,8 @@ _MODELS: dict[tuple[str, int], type[_Model]] = {
     ("watch", 2): WatchModel,
     ("metrics", 3): MetricModel,
     ("objective", 2): ObjectiveModel,
+    ("fallback", 2): FallbackModel,
+    ("export", 2): ExportModel,
     ("prune", 2): PruneModel,
     ("prune", 3): MemoryModel,
     ("prune", 4): RuleModel,
@@ -173,15 +196,13 @@ _MODELS: dict[tuple[str, int], type[_Model]] = {
 _EXPECTED = {
     "string_type": "text",
     "int_type": "a whole number",
+    "bool_type": "true or false",
     "list_type": "a list",
     "dict_type": "an object",
     "model_type": "an object",
     "greater_than_equal": "a number from 0",
 }
-_NOT_BUILT: dict[type[_Model], tuple[str, ...]] = {
-    SweepModel: ("repeats", "pack", "fallback", "log_format", "baseline", "model", "early_stop", "confirm"),
-    ObjectiveModel: ("mean_over",),
-}
+_NOT_BUILT = ("model", "early_stop", "confirm")
 
 
 def validate(document: Document, problems: Problems) -> tuple[SweepModel, set[KeyPath]]:
@@ -222,9 +243,8 @@ def _holder(data: Value, keys: KeyPath) -> Value:
 def _explain_unknown(keys: KeyPath) -> tuple[str, str, str | None]:
     """The message, the mend, and the key that was probably meant."""
     key, model = str(keys[-1]), _MODELS.get((str(keys[0]), len(keys)), SweepModel)
-    if key in _NOT_BUILT.get(model, ()):
-        mend = "Write the regexes under `metrics`." if key == "log_format" else "Remove it."
-        return "this release doesn't have that key", mend, None
+    if model is SweepModel and key in _NOT_BUILT:
+        return "this release doesn't have that key", "Remove it.", None
     known = [field.alias or name for name, field in model.model_fields.items()]
     known += ["include"] if model is SweepModel else []
     return "unknown key", suggest(key, known), nearest(key, known)

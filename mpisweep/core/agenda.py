@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from mpisweep.core.events import Ended, Event, Planned, Ruled, TrialDefined
 from mpisweep.core.history import KILLED_REASON, History, Record
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.status import KEPT, Status
-from mpisweep.core.values import fingerprint, strict_json
+from mpisweep.core.values import Table, fingerprint, strict_json
 
 MOST_KILLS = 3
 
@@ -19,7 +19,8 @@ MOST_KILLS = 3
 class Agenda:
     finished: list[Trial] = field(default_factory=list)  # in the order of their verdicts
     open: list[Trial] = field(default_factory=list)  # to be run, or pruned
-    forced: set[str] = field(default_factory=set)  # asked for again, so never pruned
+    afresh: set[str] = field(default_factory=set)  # asked for again
+    spared: set[str] = field(default_factory=set)  # never pruned: asked for again, or known to run
     held: set[str] = field(default_factory=set)  # may be pruned, but not launched
 
 
@@ -31,11 +32,11 @@ class Search(Protocol):
     def begin(self, agenda: Agenda) -> list[Ruled]:
         """Takes the open trials, and rules on those that need no evidence."""
 
-    def tell(self, trial: Trial, status: Status, metrics: dict[str, float]) -> list[Ruled]:
-        """Takes a final verdict, and rules on the trials that it settles."""
+    def tell(self, trial: Trial, status: Status, seen: Table) -> list[Ruled]:
+        """Takes a final verdict with its metrics, and rules on the trials that it settles."""
 
-    def ask(self) -> Trial | None:
-        """The trial to launch next."""
+    def ask(self, fits: Callable[[Trial], bool]) -> Trial | None:
+        """The trial to launch next. `fits` is tried on candidates in order, the most wanted first."""
 
 
 def plan_events(plan: Plan, history: History) -> list[Event]:
@@ -55,6 +56,9 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
         objective.metric if objective else None,
         bool(objective and objective.maximize),
         list(objective.per) if objective else [],
+        list(objective.mean_over) if objective else [],
+        list(sweep.relative),
+        sweep.repeats,
     )
     return events + ([planned] if planned != history.plan else [])
 
@@ -63,7 +67,7 @@ def close_abandoned(history: History, why: str = KILLED_REASON) -> list[Ended]:
     """Ends the attempts that a dead run left open, and gives up a trial that keeps taking the job down."""
     events = []
     for ended in history.abandoned(why):
-        if history.records[ended.trial].kills + 1 >= MOST_KILLS:
+        if history.records[ended.trial].run_of(ended.attempt).kills + 1 >= MOST_KILLS:
             reason = (
                 f"given up: the job went down {MOST_KILLS} times while it ran; --rerun failed tries again"
             )
@@ -94,10 +98,12 @@ def make_agenda(plan: Plan, history: History, rerun: Collection[Status]) -> Agen
         record = history.records.get(trial.id)
         chosen = plan.chosen is None or trial.id in plan.chosen
         if record and chosen and record.status in rerun:
-            agenda.forced.add(trial.id)
+            agenda.afresh.add(trial.id)
         elif record and _is_kept(record) and not (chosen and _loosened(record, trial)):
             agenda.finished.append(trial)
             continue
+        if trial.id in agenda.afresh or (record and record.good_runs):
+            agenda.spared.add(trial.id)
         if not chosen:
             agenda.held.add(trial.id)
         agenda.open.append(trial)

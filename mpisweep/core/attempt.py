@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from mpisweep.core.diagnosis import Cause, Weight, root_cause
 from mpisweep.core.messages import AttemptKey, End, Failing, Progress, Reaped
-from mpisweep.core.plan import Trial
+from mpisweep.core.pool import Placement
+from mpisweep.core.schedule import Task
 from mpisweep.core.status import Status
 from mpisweep.core.watch import Expiry, Watcher
 
@@ -18,6 +19,7 @@ UNFAITHFUL = "warm-unfaithful"
 _WAIT_AFTER_CRASH_S = 1.0
 _WAIT_AFTER_LOST_PEER_S = 3.0
 _GRACE_S = 2.0
+_HEAD_GRACE_S = 4.0  # a nested launcher needs a SIGTERM, and a moment, to end its remote processes
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ class Verdict:
 
 
 class Attempt:
-    def __init__(self, key: AttemptKey, trial: Trial, nodes: list[int], by_marks: bool) -> None:
-        self.key, self.trial, self.nodes = key, trial, nodes
+    def __init__(self, key: AttemptKey, task: Task, placement: Placement, by_marks: bool) -> None:
+        self.key, self.task, self.placement, self.nodes = key, task, placement, list(placement)
+        self._head = task.trial.launcher == "head"
+        self._cleared_up = False
         self.reaped: dict[int, Reaped] = {}  # in the order of arrival
-        self._watcher = Watcher(trial.limits, len(nodes), by_marks)
+        self._watcher = Watcher(task.trial.limits, len(placement), by_marks)
         self._end_at: float | None = None  # set by a failure
         self._expired: Expiry | None = None
         self._stopped = ""
@@ -46,6 +50,10 @@ class Attempt:
     @property
     def warm(self) -> bool:
         return any(report.warm for report in self.reaped.values())
+
+    @property
+    def marks(self) -> int:
+        return self._watcher.marks
 
     def see(self, report: Progress | Failing | Reaped, now: float) -> None:
         if isinstance(report, Progress):
@@ -80,18 +88,21 @@ class Attempt:
         return expiry.at if expiry else None
 
     def order(self, now: float) -> End | None:
-        """The order to end it, once."""
+        """The order to end it, once. Under `head`, another follows when the first node is done."""
+        if self._head and self.nodes[0] in self.reaped and not self._cleared_up:
+            self._ordered = self._cleared_up = True
+            return End(self.key, 0.0, clear_up=True)
         due = self.due()
         if self._ordered or self.over or not (self._stopped or (due is not None and now >= due)):
             return None
         self._ordered = True
         if self._end_at is not None:
-            return End(self.key, 0.0)
+            return End(self.key, _HEAD_GRACE_S if self._head else 0.0)
         self._expired = None if self._stopped else self._watcher.next_expiry()
-        return End(self.key, _GRACE_S, evidence=not self._stopped)
+        return End(self.key, _HEAD_GRACE_S if self._head else _GRACE_S, evidence=not self._stopped)
 
     def verdict(self) -> Verdict:
-        reports = [self.reaped[node] for node in self.nodes]
+        reports = [self.reaped[node] for node in (self.nodes[:1] if self._head else self.nodes)]
         if self._stopped:
             return Verdict(Status.INTERRUPTED, "stopped", self._stopped)
         if unfaithful := next((report.unfaithful for report in reports if report.unfaithful), ""):

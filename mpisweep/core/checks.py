@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from mpisweep.core.expr import FILE, BrokenExpr, Expr
 from mpisweep.core.problems import Problems, suggest
-from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES, WORLD_SIZE
+from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES, PROCESS_NAMES, WORLD_SIZE
 from mpisweep.core.sweep import SIZE_NAMES, Axis, Space, Sweep
 from mpisweep.core.template import exprs_in
 
@@ -32,9 +32,9 @@ def check_names(expr: Expr, known: Iterable[str], problems: Problems) -> Expr:
         if name in LAUNCH_NAMES:
             message = f"{name if name == FILE else repr(name)} is known only at launch"
             mend = "Use it in `command`, `env` or `files`."
-        elif name in ("rank", "local_rank"):
+        elif name in PROCESS_NAMES:
             message = f"'{name}' differs between the processes of a node"
-            mend = f"Have the trainer read the variable {name.upper()}."
+            mend = 'Use it only in `command` and `env`, with "launcher": "direct".'
         elif name.isupper():
             message = f"unknown name '{name}'"
             mend = suggest(
@@ -102,30 +102,44 @@ def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
     space = check_space(sweep.space, problems)
     known = space.names | CONTEXT_NAMES
     metrics = sweep.metrics
+    of_a_process = set(exprs_in([sweep.recipe.command, sweep.recipe.env]))
     for expr in (*sweep.recipe.exprs(), *exprs_in([metric.path for metric in metrics.filed.values()])):
-        check_names(expr, known | LAUNCH_NAMES, problems)
-    for expr in exprs_in([sweep.trial_name, *sweep.watch.limits.values()]):
+        check_names(expr, known | LAUNCH_NAMES | (PROCESS_NAMES if expr in of_a_process else set()), problems)
+    for expr in exprs_in(
+        [sweep.trial_name, *sweep.watch.limits.values(), sweep.export and sweep.export.folder]
+    ):
         check_names(expr, known | {"trial_id"}, problems)
+    for expr in sweep.fallback.exprs() if sweep.fallback else ():
+        check_names(expr, known | {"status", "progress_count"}, problems)
 
+    for expr in metrics.computed.values():
+        if sweep.baseline:
+            _check_keys(expr, "baseline", {*known, *metrics.names}, problems)
+        elif "baseline" in expr.names - known:
+            problems.add(expr.place, "the sweep has no `baseline`", 'Add one, such as {"nodes": 1}.')
     computed = {
-        name: check_names(expr, known | set(metrics.names), problems)
+        name: check_names(expr, known | {*metrics.names, "baseline"}, problems)
         for name, expr in metrics.computed.items()
     }
     copies = {name: expr for name, expr in computed.items() if name in known and name in expr.names}
     computed = copies | in_order({name: computed[name] for name in computed if name not in copies}, problems)
+
+    relative: dict[str, Expr] = {}
+    for name, expr in list(computed.items()) if sweep.baseline else ():
+        if expr.names & {"baseline", *relative}:
+            relative[name] = computed.pop(name)
 
     rules = []
     for rule in sweep.rules:
         if "seen" in rule.test.names - known and rule.after is None:
             problems.add(rule.test.place, '`seen` needs "after"', 'Add "after": "ok" or "after": "oom".')
         rules.append(replace(rule, test=check_names(rule.test, known | {"seen"}, problems)))
-        for key in sorted(_seen_keys(rule.test) - known - {*metrics.names, "get"}):
-            mend = suggest(key, [*space.names, *metrics.names])
-            problems.add(rule.test.place, f"`seen` has no '{key}'", mend)
+        _check_keys(rule.test, "seen", {*known, *metrics.names}, problems)
 
     _check_references(sweep, problems)
     _check_case_keys(sweep, problems)
-    return replace(sweep, space=space, metrics=replace(metrics, computed=computed), rules=tuple(rules))
+    metrics = replace(metrics, computed=computed)
+    return replace(sweep, space=space, metrics=metrics, relative=relative, rules=tuple(rules))
 
 
 def _check_case_keys(sweep: Sweep, problems: Problems) -> None:
@@ -137,12 +151,15 @@ def _check_case_keys(sweep: Sweep, problems: Problems) -> None:
             problems.add(sweep.cite("cases"), f"nothing reads the key '{key}'", f"Did you mean '{meant}'?")
 
 
-def _seen_keys(expr: Expr) -> set[str]:
-    return {
+def _check_keys(expr: Expr, table: str, known: set[str], problems: Problems) -> None:
+    """`seen` and `baseline` hold another trial's values and metrics."""
+    keys = {
         node.attr
         for node in ast.walk(expr.tree)
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "seen"
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == table
     }
+    for key in sorted(keys - known - {"get"}):
+        problems.add(expr.place, f"`{table}` has no '{key}'", suggest(key, known - CONTEXT_NAMES))
 
 
 def _check_references(sweep: Sweep, problems: Problems) -> None:
@@ -158,6 +175,14 @@ def _check_references(sweep: Sweep, problems: Problems) -> None:
         key = "objective.maximize" if objective.maximize else "objective.minimize"
         require(key, [objective.metric], sweep.metrics.names, "a metric", "Define it under `metrics`.")
         require("objective.per", objective.per, values, "an axis")
+        require("objective.mean_over", objective.mean_over, values, "an axis")
+        for name in sorted(set(objective.per) & set(objective.mean_over)):
+            problems.add(
+                sweep.cite("objective.mean_over"), f"'{name}' is also in `per`", "Keep it in one list."
+            )
+    require("baseline", sweep.baseline, values, "an axis")
+    if sweep.fallback:
+        require("fallback.set", sweep.fallback.changes, values - {"world_size"}, "a value of the sweep")
     if memory := sweep.memory:
         for key, names in vars(memory).items():
             require(f"prune.memory.{key}", names, values, "an axis")

@@ -2,8 +2,8 @@
 
 Invariants:
 - A step's events are applied to the history here, and must be synced before its orders are sent.
-- Nodes are free only when every one of them has reported its processes reaped.
-- Only a final verdict, measured on this run's hardware, is told to the search.
+- Devices are free only when every node of their trial has reported its processes reaped.
+- Only a trial's final verdict, measured on this run's hardware, is told to the search.
 """
 
 from __future__ import annotations
@@ -13,8 +13,11 @@ from dataclasses import dataclass, field, replace
 
 from mpisweep.core.agenda import Search, close_abandoned, make_agenda, plan_events
 from mpisweep.core.attempt import Attempt, Verdict
+from mpisweep.core.baseline import Baselines
 from mpisweep.core.diagnosis import Weight
-from mpisweep.core.events import Ended, Event, Launched, Ruled, RunEnded
+from mpisweep.core.ending import describe_end
+from mpisweep.core.events import Event, Launched, Ruled, RunEnded
+from mpisweep.core.fallback import Ladder
 from mpisweep.core.history import History
 from mpisweep.core.messages import (
     AttemptKey,
@@ -28,13 +31,17 @@ from mpisweep.core.messages import (
     as_ranges,
 )
 from mpisweep.core.plan import Plan, Trial
-from mpisweep.core.pool import Pool
+from mpisweep.core.pool import Placement, Pool
+from mpisweep.core.problems import InputError
 from mpisweep.core.retry import Patience, Retries
-from mpisweep.core.samples import merge_nodes
+from mpisweep.core.schedule import Schedule, Task
 from mpisweep.core.status import KEPT, ExitStatus, Status
+from mpisweep.core.values import strict_json
 
-# Adds what only the outside world knows to a launch's event: its folder, command and code.
+# Adds what only the outside world knows to a launch: its folder, command and code.
 Describe = Callable[[Launched, Launch], tuple[Launched, Launch]]
+# Gives events that only the outside world knows of, such as metrics read again from the logs.
+Update = Callable[[], list[Event]]
 
 
 @dataclass
@@ -51,38 +58,41 @@ class Coordinator:
     ) -> None:
         self._plan, self._history, self._search, self._describe = plan, history, search, describe
         self.pool = Pool(nodes)
+        self.launchable: set[str] = set()  # what this run would launch if it pruned nothing more
+        self._schedule = Schedule(plan, history, search, self.pool)
         self._retries = Retries(plan.sweep.retries)
         self._patience = Patience(plan.sweep.give_up_after)
+        self._ladder = Ladder(plan)
+        self._baselines = Baselines(plan, history)
         self._active: dict[AttemptKey, Attempt] = {}
-        self._again: list[tuple[Trial, bool]] = []  # with whether to start cold
         self._halt: RunEnded | None = None
         self._said: set[str] = set()
         self._step = Step()
-        self.launchable: set[str] = set()  # what this run would launch if it pruned nothing more
 
-    def begin(self, rerun: Collection[Status] = (), remeasure: Callable[[], list[Event]] = list) -> Step:
+    def begin(self, rerun: Collection[Status] = (), updates: Sequence[Update] = ()) -> Step:
         """Brings the history in line with the plan, and decides again what is pruned or skipped."""
-        self._step = Step()
+        self._step, records = Step(), self._history.records
         self._record(*close_abandoned(self._history))
         self._record(*plan_events(self._plan, self._history))
-        self._record(*remeasure())
+        for update in updates:
+            self._record(*update())
+        self._record(*self._baselines.compare(self._plan.trials))
+        if self._baselines.lacking:
+            self._say(f"warning: {self._baselines.lacking} trial(s) have no baseline in this sweep")
         agenda = make_agenda(self._plan, self._history, rerun)
+        self._schedule.afresh = agenda.afresh
         skipped = [Ruled(t.id, Status.SKIPPED, why) for t in agenda.open if (why := self.pool.too_large(t))]
         agenda.held.update(ruling.trial for ruling in skipped)
-        rulings = [ruling for ruling in skipped if not self._has_result(ruling.trial)]
+        rulings = [ruling for ruling in skipped if records[ruling.trial].outcome not in KEPT]
         rulings += self._search.begin(agenda)
         for trial in agenda.finished:
             rulings += self._tell(trial)
         decided = {ruling.trial: ruling for ruling in rulings}
         self.launchable = {trial.id for trial in agenda.open} - agenda.held - decided.keys()
-        for record in self._history.current():
-            ruling = decided.get(record.trial.trial)
-            if ruling != record.ruling:
-                self._record(ruling or Ruled(record.trial.trial, Status.PENDING))
+        for trial in self._plan.trials:
+            if decided.get(trial.id) != records[trial.id].ruling:
+                self._record(decided.get(trial.id) or Ruled(trial.id, Status.PENDING))
         return self._step
-
-    def _has_result(self, trial: str) -> bool:
-        return self._history.records[trial].outcome in KEPT
 
     def due(self) -> float | None:
         """When `step` has to be called even if no node has news."""
@@ -97,12 +107,13 @@ class Coordinator:
                 self._stop(f"{self.pool.nodes[report.node].host}: {report.reason}")
             elif attempt := self._active.get(report.key):
                 attempt.see(report, now)
+        before = len(self._active)
         for attempt in list(self._active.values()):
             if attempt.over:
                 self._conclude(attempt)
             elif order := attempt.order(now):
                 self._step.orders.append(order)
-        if not self._active:
+        if len(self._active) < before or not self._active:
             self._go_on()
         self._say(*self._search.warnings)
         return self._step
@@ -119,102 +130,133 @@ class Coordinator:
                 self._step.notes.append(self._plan.secrets.hide(note))
 
     def _stop(self, reason: str) -> None:
-        if self._halt is None:
+        if self._halt is None or self._halt.exit_status != ExitStatus.STOPPED:
             self._halt = RunEnded(ExitStatus.STOPPED, reason)
             self._say(f"stopping: {reason}")
             for attempt in self._active.values():
                 attempt.stop(reason)
 
     def _go_on(self) -> None:
-        trial, cold = self._again.pop() if self._again else (self._search.ask(), False)
-        if trial and not self._halt:
-            self._launch(trial, cold or bool(self._retries.cold_because))
+        while (
+            not self._halt
+            and (self._plan.sweep.pack or not self._active)
+            and (found := self._schedule.next())
+        ):
+            self._launch(*found)
+        if self._active:
             return
-        records = self._history.current()
-        work_left = trial or any(record.status is Status.INTERRUPTED for record in records)
-        found = any(record.status is Status.OK for record in records)
-        ending = RunEnded(ExitStatus.FINISHED if found else ExitStatus.NO_RESULT)
-        if self._halt and work_left:
+        statuses = {record.status for record in self._history.current()}
+        ending = RunEnded(ExitStatus.FINISHED if Status.OK in statuses else ExitStatus.NO_RESULT)
+        if self._halt and (Status.INTERRUPTED in statuses or self._schedule.has_work()):
             ending = self._halt
         self._record(ending)
         self._step.orders.append(Finish(ending.exit_status))
 
-    def _launch(self, trial: Trial, cold: bool) -> None:
-        pool, nodes = self.pool, self.pool.place(trial)
-        record = self._history.records[trial.id]
-        key = AttemptKey(trial.id, record.attempts + 1)
-        meeting = pool.master_address(nodes), pool.ports[nodes[0]]
-        event, order = self._describe(
-            Launched(*key, "", [pool.nodes[node].host for node in nodes], pool.hardware(nodes)),
-            Launch(key, as_ranges(nodes), trial.values, "", *meeting, cold, record.first_attempt),
+    def _launch(self, task: Task, placement: Placement) -> None:
+        pool, trial, nodes = self.pool, task.trial, list(placement)
+        record, hide = self._history.records[trial.id], self._plan.secrets.hide
+        key, carried_on = AttemptKey(trial.id, record.attempts + 1), record.unfinished(task.repeat)
+        slots = tuple(placement.values())
+        event = Launched(
+            *key,
+            folder="",
+            hosts=[pool.nodes[node].host for node in nodes],
+            hardware=pool.hardware(nodes),
+            size=[trial.nodes, trial.devices_per_node],
+            launcher=trial.launcher,
+            repeat=task.repeat,
+            fallback=hide(strict_json(trial.fallback)),
+            derived=hide(strict_json(trial.derived)) if trial.fallback else {},
         )
-        self._active[key] = Attempt(key, trial, nodes, by_marks=self._plan.sweep.watch.progress is not None)
+        order = Launch(
+            key,
+            nodes=as_ranges(nodes),
+            slots=slots[:1] if len(set(slots)) == 1 else slots,
+            values=trial.values,
+            name=trial.name,
+            launcher=trial.launcher,
+            master_addr=pool.master_address(nodes),
+            master_port=pool.take(placement),
+            cold=task.cold or bool(self._retries.cold_because),
+            repeat=task.repeat,
+            first_attempt=carried_on.first_attempt if carried_on else key.number,
+            tries=carried_on.tries + 1 if carried_on else 1,
+        )
+        event, order = self._describe(event, order)
+        self._active[key] = Attempt(
+            key, task, placement, by_marks=self._plan.sweep.watch.progress is not None
+        )
         self._record(event)
         self._step.orders.append(order)
 
     def _conclude(self, attempt: Attempt) -> None:
         del self._active[attempt.key]
-        trial, record = attempt.trial, self._history.records[attempt.trial.id]
+        self.pool.release(attempt.placement)
+        task, plan = attempt.task, self._history.plan
+        run = self._history.records[task.trial.id].run_of(attempt.key.number)
         for report in attempt.reaped.values():
             self._hear(report)
         verdict = attempt.verdict()
-        ended, progressed = self._ended(attempt, verdict)
-        as_it_stands = replace(record, ended=ended)
-        if as_it_stands.outcome is not verdict.status:
-            verdict = Verdict(as_it_stands.outcome, "no-objective", as_it_stands.reason)
-        if verdict.status is Status.INFRA:
-            if verdict.node is not None and (len(attempt.nodes) == 1 or verdict.weight != Weight.LOST_PEER):
-                self.pool.blame(verdict.node)
-        elif verdict.status is Status.OK:
-            self.pool.clear(attempt.nodes)
+        ended, samples = describe_end(self._plan, attempt, verdict, self.pool.nodes)
+        self._step.samples[run.launched.folder] = samples
+        as_it_stands = replace(run, ended=ended)
+        if as_it_stands.outcome(plan) is not verdict.status:
+            verdict = Verdict(as_it_stands.outcome(plan), "no-objective", as_it_stands.reason(plan))
+        self._judge_nodes(attempt, verdict)
 
-        again = self._retries.judge(trial.id, verdict, attempt.warm, progressed)
-        self._record(replace(ended, final=again is None))
-        if self._retries.cold_because:
-            self._say(f"starting cold from here on: {self._retries.cold_because}")
-        if again:
-            self._again.append((trial, again.cold))
+        progress = (
+            attempt.marks if self._plan.sweep.watch.progress else max(map(len, samples.values()), default=0)
+        )
+        if again := self._again(task, verdict, attempt.warm, progress):
+            changed = again.trial.fallback if again.trial is not task.trial else {}
+            self._record(
+                replace(ended, final=False, fallback_to=self._plan.secrets.hide(strict_json(changed)))
+            )
+            self._schedule.ready.insert(0, again)
             return
-        self._record(*self._tell(trial))
+        self._record(ended)
+        self._schedule.follow(task, verdict.status)
+        others = [*self._schedule.ready, *(other.task for other in self._active.values())]
+        if all(other.trial.id != task.trial.id for other in others):
+            self._record(*self._baselines.after(task.trial))
+            self._record(*self._tell(task.trial))
         if self._patience.runs_out(verdict.status, verdict.text) and not self._halt:
             count = self._plan.sweep.give_up_after
             self._halt = RunEnded(ExitStatus.NO_RESULT, f"{count} trials failed alike before any succeeded")
 
+    def _again(self, task: Task, verdict: Verdict, warm: bool, progress: int) -> Task | None:
+        """A further attempt, if the verdict doesn't stand. Later repeats keep the first one's values."""
+        retry = self._retries.judge(f"{task.trial.id}/{task.repeat}", verdict, warm, progressed=progress > 0)
+        if self._retries.cold_because:
+            self._say(f"starting cold from here on: {self._retries.cold_because}")
+        if retry:
+            return replace(task, cold=retry.cold)
+        try:
+            changed = None if task.repeat else self._ladder.next(task.trial, verdict.status, progress)
+        except InputError as error:
+            self._say(f"warning: `fallback` stops where it fails: {error.problems[0]}")
+            return None
+        return Task(changed) if changed and not self.pool.too_large(changed) else None
+
+    def _judge_nodes(self, attempt: Attempt, verdict: Verdict) -> None:
+        if verdict.status is Status.OK:
+            self.pool.clear(attempt.nodes)
+        elif verdict.status is Status.INFRA and verdict.node is not None:
+            unsure = verdict.weight == Weight.LOST_PEER or attempt.task.trial.launcher == "head"
+            if len(attempt.nodes) == 1 or not unsure:
+                self.pool.blame(verdict.node)
+
     def _hear(self, report: Reaped) -> None:
-        self.pool.ports[report.node] = report.port
+        if report.port:
+            self.pool.ports[report.node].append(report.port)
         if report.cold_because:
             self._say(f"starting cold: {report.cold_because}")
         if report.warning:
             self._say(f"warning: {self.pool.nodes[report.node].host}: {report.warning}")
 
-    def _ended(self, attempt: Attempt, verdict: Verdict) -> tuple[Ended, bool]:
-        """The attempt's event, and whether it gave any sample."""
-        metrics, reports = self._plan.sweep.metrics, attempt.reaped
-        samples = merge_nodes((reports[node].series for node in attempt.nodes), metrics.logged)
-        launched = self._history.records[attempt.trial.id].launched
-        assert launched is not None
-        self._step.samples[launched.folder] = samples
-        measured = metrics.reduce(samples)
-        for report in reports.values():  # the node that ended last saw the files as they ended
-            measured.update(report.filed)
-        host = "" if verdict.node is None else f"{self.pool.nodes[verdict.node].host}: "
-        by_limit = verdict.status in (Status.STALLED, Status.TIMEOUT)
-        ended = Ended(
-            *attempt.key,
-            verdict.status,
-            self._plan.secrets.hide(host + verdict.text),
-            verdict.rule,
-            start="warm" if attempt.warm else "cold",
-            wall_s=round(max(report.wall_s for report in reports.values()), 3),
-            metrics=metrics.complete(measured, self._plan.scope(attempt.trial)),
-            digests=metrics.digests(),
-            limit_s=getattr(attempt.trial.limits, verdict.rule) if by_limit else None,
-            node_rank=None if verdict.node is None else attempt.nodes.index(verdict.node),
-        )
-        return ended, any(samples.values())
-
     def _tell(self, trial: Trial) -> list[Ruled]:
         record = self._history.records[trial.id]
-        if record.launched is None or record.launched.hardware != self.pool.hardware_for(trial):
+        if record.launched is None or not self.pool.is_ours(record.launched.hardware, trial):
             return []
-        return self._search.tell(trial, record.outcome, record.metrics)
+        changed = record.point if record.launched.fallback else {}
+        return self._search.tell(trial, record.outcome, {**changed, **record.metrics})

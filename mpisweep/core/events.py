@@ -43,6 +43,9 @@ class Planned:
     objective: str | None = None
     maximize: bool = False
     per: list[str] = field(default_factory=list)
+    mean_over: list[str] = field(default_factory=list)
+    relative: list[str] = field(default_factory=list)  # the metrics that need a baseline
+    repeats: int = 1
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Launched:
     folder: str
     hosts: list[str]
     hardware: str
+    size: list[int]  # nodes, and devices on each
     command: list[str] = field(default_factory=list)
     launcher: str = "torchrun"
     versions: dict[str, str] = field(default_factory=dict)
@@ -61,6 +65,8 @@ class Launched:
     script_hash: str | None = None
     role: str = "search"
     repeat: int = 0
+    fallback: Table = field(default_factory=dict)  # the values that `fallback` has changed
+    derived: Table = field(default_factory=dict)  # only where there are such
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,7 @@ class Ended:
     digests: dict[str, str] = field(default_factory=dict)  # of the definitions that `metrics` were read with
     limit_s: float | None = None  # the limit that `rule` names
     node_rank: int | None = None  # where the cause was seen
+    fallback_to: Table = field(default_factory=dict)  # the values for the next attempt
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,14 @@ class Measured:
     attempt: int
     metrics: dict[str, float]
     digests: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A trial's metrics that need its baseline."""
+
+    trial: str
+    metrics: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -105,7 +120,7 @@ class RunEnded:
     reason: str = ""
 
 
-Event = RunBegan | TrialDefined | Planned | Launched | Ended | Measured | Ruled | RunEnded
+Event = RunBegan | TrialDefined | Planned | Launched | Ended | Measured | Compared | Ruled | RunEnded
 
 EVENTS: dict[str, type[Event]] = {
     "run_began": RunBegan,
@@ -114,6 +129,7 @@ EVENTS: dict[str, type[Event]] = {
     "launched": Launched,
     "ended": Ended,
     "measured": Measured,
+    "compared": Compared,
     "ruled": Ruled,
     "run_ended": RunEnded,
 }

@@ -17,12 +17,12 @@ from dataclasses import dataclass
 from mpisweep.core.expr import Expr
 from mpisweep.core.problems import InputError
 from mpisweep.core.render import render
-from mpisweep.core.scope import LAUNCH_NAMES, Names, Scope
+from mpisweep.core.scope import LAUNCH_NAMES, PROCESS_NAMES, Names, Scope
 from mpisweep.core.shell import StandIn
 from mpisweep.core.sweep import Recipe
 from mpisweep.core.values import Value
 
-_OPEN_NAMES = LAUNCH_NAMES | {"cwd", "sweep_dir", "environ"}
+_OPEN_NAMES = LAUNCH_NAMES | PROCESS_NAMES | {"cwd", "sweep_dir", "environ"}
 _FRAGMENTS = (ast.Starred, ast.FormattedValue)  # these can't be evaluated out of their parent
 
 

@@ -25,7 +25,7 @@ class NodeInfo:
 
     host: str
     address: str
-    port: int  # reserved for the next trial that this node leads
+    ports: tuple[int, ...]  # reserved for the next trials that this node leads
     devices: int | None  # None: plain process slots, as many as a trial asks for
     hardware: str
 
@@ -62,7 +62,7 @@ class Reaped:
 
     key: AttemptKey
     node: int
-    port: int
+    port: int  # newly reserved, by the trial's first node; else 0
     exit_code: int | None  # None if we ended it
     cause: Cause | None = None
     fatal: Cause | None = None
@@ -93,12 +93,20 @@ Report = Progress | Failing | Reaped | Stop
 class Launch:
     key: AttemptKey
     nodes: tuple[range, ...]  # in the order of their node ranks
+    slots: tuple[tuple[int, ...], ...]  # each node's devices; just one entry where all have the same
     values: Table
-    folder: str  # inside the output folder
-    master_addr: str
-    master_port: int
+    name: str
+    launcher: str
+    master_addr: str = ""
+    master_port: int = 0
+    folder: str = ""  # inside the output folder
     cold: bool = False
-    first_attempt: int = 1  # attempts that share it share a checkpoint folder
+    repeat: int = 0
+    first_attempt: int = 1  # of its run; attempts that share it share a checkpoint folder
+    tries: int = 1  # its run's attempts, this one included
+
+    def slots_of(self, node_rank: int) -> tuple[int, ...]:
+        return self.slots[node_rank % len(self.slots)]
 
     def node_rank(self, node: int) -> int | None:
         before = 0
@@ -114,6 +122,7 @@ class End:
     key: AttemptKey
     grace_s: float  # between SIGTERM and SIGKILL
     evidence: bool = True  # False: no verdict will rest on the log, so the rest needn't be read
+    clear_up: bool = False  # under `head`: the first node is done, so the others look for what is left
 
 
 @dataclass(frozen=True)

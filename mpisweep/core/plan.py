@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from mpisweep.core.checks import check_names, check_sweep
@@ -59,11 +60,13 @@ class Trial:
     limits: Limits
     launcher: str
     program: tuple[str, ...]  # the command's first words, to see before any launch that they exist
+    fallback: Table = field(default_factory=dict)  # the values that `fallback` has changed
 
     @property
     def values(self) -> Table:
         """All that this trial's templates need besides the sweep's constants."""
-        return {**self.point, **self.derived, "nodes": self.nodes, "devices_per_node": self.devices_per_node}
+        size = {"nodes": self.nodes, "devices_per_node": self.devices_per_node}
+        return {**self.point, **self.fallback, **self.derived, **size}
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,18 @@ class Plan:
     warnings: list[str]
     secrets: Secrets
     chosen: frozenset[str] | None = None  # the trials that --only lets run
+    twins: tuple[tuple[str, Table], ...] = ()  # each point that came out as an earlier trial, with its id
+
+    def variant(self, trial: Trial, fallback: Table) -> Trial:
+        """The trial with some values changed and the rest derived anew. Raises `InputError`."""
+        if not fallback:
+            return trial
+        made = self._maker.make({**trial.point, **fallback})
+        return replace(made, id=trial.id, name=trial.name, point=trial.point, fallback=fallback)
+
+    @cached_property
+    def _maker(self) -> _TrialMaker:
+        return _TrialMaker(self.sweep, self.names, self.secrets)
 
     def scope(self, trial: Trial) -> Scope:
         return self.names.scope(trial.values)
@@ -117,7 +132,7 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     secrets.learn_params(sweep.space.params)
     maker = _TrialMaker(sweep, names, secrets)
     trials: dict[str, Trial] = {}
-    twins: list[tuple[Table, Table]] = []
+    twins: list[tuple[str, Table]] = []
     chosen = set()
     for point in points:
         try:
@@ -130,7 +145,7 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
                 break
             continue
         if trials.setdefault(trial.id, trial) is not trial:
-            twins.append((trials[trial.id].point, point))
+            twins.append((trial.id, point))
     if not problems and not trials:
         _nothing_passes(sweep, expansion.removed, problems)
     if not problems and only and not chosen:
@@ -140,14 +155,17 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     problems.raise_any()
     listed = _with_distinct_names(list(trials.values()))
     limited = frozenset(chosen) if only else None
-    return Plan(sweep, names, listed, expansion.removed, _warn(twins), secrets, limited)
+    warnings = _warn([(trials[trial_id].point, point) for trial_id, point in twins])
+    return Plan(sweep, names, listed, expansion.removed, warnings, secrets, limited, tuple(twins))
 
 
 class _TrialMaker:
     def __init__(self, sweep: Sweep, names: Names, secrets: Secrets) -> None:
         self._sweep, self._names, self._secrets = sweep, names, secrets
         self._identifier = Identifier(sweep.recipe, names)
-        self._by_node = differs_by_node(sweep.recipe, names)
+        self._by_place = differs_by_node(sweep.recipe, names) or any(
+            "local_rank" in expr.names for expr in sweep.recipe.exprs()
+        )
         self._paths = [metric.path for metric in sweep.metrics.filed.values()]
         self._launch = sample_launch(sweep.recipe)
 
@@ -157,11 +175,13 @@ class _TrialMaker:
         try:
             derived = {name: scope[name] for name in sweep.space.derive}
             nodes, devices = self._size(scope)
-            request = self._try_recipe(scope, nodes)
+            request = self._try_recipe(scope, nodes, devices)
             program = () if {"PATH", "PYTHONPATH"} & request.env.keys() else tuple(request.command[:2])
             trial_id = self._identifier.id(scope)
             scope.setdefault("trial_id", trial_id)
             self._try_rules(scope)
+            if sweep.export:
+                sweep.export.folder.text(scope.evaluate)
             self._secrets.learn_params({**point, **derived})
             name = self._secrets.hide(self._name(point, scope))
             return Trial(
@@ -196,11 +216,12 @@ class _TrialMaker:
         scope[name] = int(value)
         return int(value)
 
-    def _try_recipe(self, scope: Scope, nodes: int) -> Request:
+    def _try_recipe(self, scope: Scope, nodes: int, devices: int) -> Request:
         """Fills the recipe in as the last node and the first would."""
         recipe = self._sweep.recipe
-        for node_rank in (nodes - 1, 0) if self._by_node else (0,):
-            launched = self._names.launch_scope(scope, {**self._launch, "node_rank": node_rank})
+        places = [(nodes - 1, devices - 1), (0, 0)] if self._by_place else [(0, 0)]
+        for node_rank, local_rank in places:
+            launched = self._launch_scope(scope, node_rank, local_rank, devices)
             request = render(recipe, launched.evaluate)
             check_launcher(request.launcher, recipe.launcher.place)
             check_command(request.command, self._sweep.cite("command"))
@@ -208,6 +229,16 @@ class _TrialMaker:
             self._secrets.learn_env(request.env)
             fill(self._paths, launched.evaluate)
         return request
+
+    def _launch_scope(
+        self, values: Table, node_rank: int = 0, local_rank: int = 0, devices: int = 1
+    ) -> Scope:
+        scope = self._names.launch_scope(values, {**self._launch, "node_rank": node_rank})
+        with contextlib.suppress(InputError):
+            if self._sweep.recipe.launcher.text(scope.evaluate) == "direct":
+                for name, value in (("rank", node_rank * devices + local_rank), ("local_rank", local_rank)):
+                    scope.setdefault(name, value)
+        return scope
 
     def _name(self, point: Table, scope: Scope) -> str:
         if self._sweep.trial_name:
@@ -230,7 +261,7 @@ class _TrialMaker:
     def _all_mistakes(self, first: InputError, point: Table) -> InputError:
         """Tries each part alone, so that a point's first mistake doesn't hide its others."""
         sweep, recipe = self._sweep, self._sweep.recipe
-        scope = self._names.launch_scope(point, self._launch)
+        scope = self._launch_scope(point)
         evaluate = scope.evaluate
         templates = exprs_in([sweep.trial_name, *sweep.watch.limits.values(), *self._paths])
         parts: list[Callable[[], object]] = [

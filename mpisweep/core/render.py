@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from mpisweep.core.expr import FILE, Expr
 from mpisweep.core.functions import Refusal
 from mpisweep.core.problems import InputError, Place, mistake, suggest
-from mpisweep.core.scope import LAUNCH_NUMBERS, LAUNCH_TEXTS, Names
+from mpisweep.core.scope import LAUNCH_NUMBERS, LAUNCH_TEXTS, PROCESS_NAMES, Names
 from mpisweep.core.shell import Script, StandIn
 from mpisweep.core.sweep import LAUNCHERS, File, Recipe
 from mpisweep.core.template import Evaluate, Template, fill
@@ -41,9 +41,6 @@ def render(recipe: Recipe, evaluate: Evaluate, *, sort_keys: bool = False) -> Re
 
 
 def check_launcher(name: str, place: Place) -> None:
-    if name in ("direct", "head"):
-        mend = f"Use one of: {', '.join(LAUNCHERS)}."
-        raise mistake(place, f"this release doesn't have the launcher '{name}'", mend)
     if name not in LAUNCHERS:
         raise mistake(place, f"there is no launcher {brief(name)}", suggest(name, LAUNCHERS))
 
@@ -119,7 +116,7 @@ def differs_by_node(recipe: Recipe, names: Names) -> bool:
 
 
 def _by_node(expr: Expr, names: Names, files: set[str]) -> bool:
-    if "node_rank" in expr.names - names.own:
+    if {"node_rank", "rank"} & (expr.names - names.own):
         return True
     return bool(files) and (None in expr.files or not files.isdisjoint(expr.files))
 
@@ -182,6 +179,7 @@ def planned_launch(recipe: Recipe, names: Names) -> Table:
     return {
         **{name: StandIn(f"<{name}>") for name in LAUNCH_TEXTS},
         **{name: _Later(value, name) for name, value in LAUNCH_NUMBERS.items()},
+        **{name: _Later(0, name) for name in PROCESS_NAMES},
         FILE: file_function(recipe, path),
     }
 

@@ -6,16 +6,15 @@ import re
 
 from mpisweep.core.diagnosis import Cause, ErrorReader, Weight
 from mpisweep.core.diagnosis.cause import one_line
-from mpisweep.core.metrics import Metrics
 from mpisweep.core.samples import SampleReader, matches
 from mpisweep.core.status import Status
 from mpisweep.core.sweep import Watch
 
 
 class Scanner:
-    def __init__(self, metrics: Metrics, watch: Watch, processes: int) -> None:
+    def __init__(self, samples: SampleReader, watch: Watch) -> None:
         self._watch = watch
-        self.samples = SampleReader(metrics.logged, processes)
+        self.samples = samples
         self.errors = ErrorReader()
         self.marks = 0
         self.phrase: Cause | None = None

@@ -16,6 +16,7 @@ CONTEXT_NAMES = frozenset(
 )
 LAUNCH_TEXTS = ("trial_dir", "checkpoint_dir", "trial_id", "master_addr", "hostfile")
 LAUNCH_NUMBERS = {"attempt": 1, "repeat": 0, "node_rank": 0, "master_port": 29500}  # as when first used
+PROCESS_NAMES = frozenset({"rank", "local_rank"})  # at launch, under `direct`
 LAUNCH_NAMES = frozenset({*LAUNCH_TEXTS, *LAUNCH_NUMBERS, FILE})
 WORLD_SIZE = Expr("nodes * devices_per_node", Place("mpisweep", "world_size"))
 
@@ -47,6 +48,9 @@ class Scope(dict[str, Value]):
             return value
         if name in self._names.own:
             raise Refusal(f"this point has no value for '{name}'", "Give it a default in `params`.")
+        if name in PROCESS_NAMES:
+            mend = f'Use "launcher": "direct", or have the trainer read the variable {name.upper()}.'
+            raise Refusal(f"'{name}' is known only under the launcher `direct`", mend)
         raise AlreadyReported  # an unknown name, which the sweep's checks have shown
 
     def evaluate(self, expr: Expr) -> Value:

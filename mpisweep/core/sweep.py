@@ -15,7 +15,7 @@ from mpisweep.core.template import Template, exprs_in
 from mpisweep.core.values import Table, Value
 
 SIZE_NAMES = ("nodes", "devices_per_node")
-LAUNCHERS = ("torchrun", "node")
+LAUNCHERS = ("torchrun", "direct", "node", "head")
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class Recipe:
     preload: tuple[str, ...] | None  # None: the default for the launcher
     version: str
     place: Place
+    hostfile: str = "auto"  # how that file is written
 
     def exprs(self) -> Iterator[Expr]:
         yield from exprs_in((self.command, self.launcher, self.env))
@@ -90,6 +91,7 @@ class Objective:
     metric: str
     maximize: bool = False
     per: tuple[str, ...] = ()
+    mean_over: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,23 @@ class Rule:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    on: frozenset[Status]
+    changes: dict[str, Value]  # a name, to a nest of templates
+    test: Expr | None  # `while`
+
+    def exprs(self) -> Iterator[Expr]:
+        yield from exprs_in(list(self.changes.values()))
+        yield from [self.test] if self.test else []
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Template
+    log: str
+
+
+@dataclass(frozen=True)
 class Sweep:
     name: str
     place: Place
@@ -120,6 +139,12 @@ class Sweep:
     objective: Objective | None
     memory: MemoryOrder | None
     rules: tuple[Rule, ...]
+    repeats: int = 1
+    pack: bool = False
+    fallback: Fallback | None = None
+    baseline: Table = field(default_factory=dict)
+    relative: dict[str, Expr] = field(default_factory=dict)  # the `expr` metrics that need the baseline
+    export: Export | None = None
     places: dict[str, Place] = field(default_factory=dict)  # where keys such as `objective.per` stand
 
     def cite(self, key: str) -> Place:

@@ -91,6 +91,10 @@ class Watcher:
     def _count(self, report: Progress) -> int:
         return report.marks if self._by_marks else report.samples if self._by_samples else report.output
 
+    @property
+    def marks(self) -> int:
+        return max((report.marks for report in self._latest.values()), default=0)
+
     def outlived(self, node: int) -> bool:
         """Whether training went on after the last error that the node printed."""
         return node in self._alarms and self._alarms[node].outlived

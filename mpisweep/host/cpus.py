@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+
+Core = tuple[int, ...]  # the hardware threads of one physical core
 
 _ENOUGH = 0.75  # a mask with this share of the cores leaves the rest out on purpose, as for the system
 
@@ -23,13 +25,17 @@ def read_setting(path: str) -> str:
         return ""
 
 
-def physical_cores(mask: Iterable[int]) -> int:
-    return len(
-        {
-            read_setting(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu
-            for cpu in mask
-        }
-    )
+def cores(mask: Iterable[int]) -> tuple[Core, ...]:
+    found: dict[str | int, list[int]] = {}
+    for cpu in sorted(mask):
+        siblings = read_setting(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        found.setdefault(siblings or cpu, []).append(cpu)
+    return tuple(map(tuple, found.values()))
+
+
+def bind(cpus: Collection[int]) -> None:
+    if cpus and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cpus)
 
 
 def widen_mask() -> None:
@@ -38,7 +44,7 @@ def widen_mask() -> None:
         given = current_mask()
         with contextlib.suppress(OSError):
             os.sched_setaffinity(0, range(max(os.sysconf("SC_NPROCESSORS_CONF"), max(given) + 1)))
-            if physical_cores(given) > _ENOUGH * physical_cores(current_mask()):
+            if len(cores(given)) > _ENOUGH * len(cores(current_mask())):
                 os.sched_setaffinity(0, given)
 
 

@@ -7,12 +7,20 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from mpisweep.host.cpus import read_setting
 
 VISIBILITY = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "ROCR_VISIBLE_DEVICES", "xpu": "ZE_AFFINITY_MASK"}
+# The innermost mask first: HIP's counts within ROCR's, and ROCm also obeys CUDA's.
+_MASKS = (
+    ("CUDA_VISIBLE_DEVICES", "cuda"),
+    ("HIP_VISIBLE_DEVICES", "rocm"),
+    ("CUDA_VISIBLE_DEVICES", "rocm"),
+    ("ROCR_VISIBLE_DEVICES", "rocm"),
+    ("ZE_AFFINITY_MASK", "xpu"),
+)
 _SLACK_MIB = 256
 FREE_WITHIN_S = 60.0
 
@@ -22,6 +30,11 @@ class Accelerators:
     kind: str  # a key of VISIBILITY
     model: str
     ids: tuple[str, ...]  # as the visibility variable names them
+    mask: str = ""  # the inherited variable that they come from
+
+    @property
+    def variable(self) -> str:
+        return self.mask or VISIBILITY[self.kind]
 
 
 def _nvidia_smi(fields: str) -> list[list[str]]:
@@ -64,14 +77,18 @@ def _xpu() -> Accelerators | None:
 
 
 def detect(environ: Mapping[str, str]) -> Accelerators | None:
-    """Only those within an inherited mask."""
+    """Only those within an inherited mask. Where no driver answers, a mask is taken at its word."""
     found = _cuda() or _rocm() or _xpu()
-    if found and VISIBILITY[found.kind] in environ:
-        mask = [name.strip() for name in environ[VISIBILITY[found.kind]].split(",")]
-        ids = tuple(
-            name for name in mask if name in found.ids or re.fullmatch(r"(GPU|MIG)-.+|\d+\.\d+", name)
-        )
-        return replace(found, ids=ids) if ids else None
+    for variable, kind in _MASKS:
+        if variable in environ and (found is None or found.kind == kind):
+            mask = dict.fromkeys(name.strip() for name in environ[variable].split(","))
+            ids = tuple(name for name in mask if re.fullmatch(r"(GPU|MIG)-.+|\d+(\.\d+)?", name))
+            if found:
+                ids = tuple(name for name in ids if name in found.ids or not name.isdigit())
+            if ids:
+                return Accelerators(kind, found.model if found else f"{kind} device", ids, variable)
+            if found:
+                return None
     return found
 
 
@@ -96,6 +113,11 @@ class IdleMemory:
     def measure(cls, devices: Accelerators) -> IdleMemory | None:
         used = _used_mib(devices.kind, devices.ids)
         return cls(devices, used, FREE_WITHIN_S) if used else None
+
+    def of_slots(self, slots: Iterable[int]) -> IdleMemory | None:
+        """None where the devices can't be told apart, since a neighbour's memory would look like ours."""
+        ids = tuple(self.devices.ids[slot] for slot in slots)
+        return replace(self, devices=replace(self.devices, ids=ids)) if self.devices.kind == "cuda" else None
 
     def wait(self) -> str:
         """Waits until the memory is free again. If it never is, says how much is held."""

@@ -12,11 +12,12 @@ _LAUNCHER_PREFIXES = (
     *("PET_", "TORCHELASTIC_"),  # these would set torchrun's options
 )
 _SLURM_TASK = ("PROCID", "LOCALID", "NODEID", "GTIDS", "TASK_PID", "NTASKS", "NPROCS", "LAUNCH_NODE_IPADDR")
+MARKER = "MPISWEEP_ATTEMPT"
 WORKER_VARIABLES = frozenset(
     {"RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "MASTER_ADDR", "MASTER_PORT"}
     | {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"}
 )
-_LAUNCHER_NAMES = WORKER_VARIABLES | {f"SLURM_{name}" for name in _SLURM_TASK}
+_LAUNCHER_NAMES = {MARKER} | WORKER_VARIABLES | {f"SLURM_{name}" for name in _SLURM_TASK}
 
 # What the loader, the interpreter or a library's C code may read once, at start or import.
 _AT_START_PREFIXES = (

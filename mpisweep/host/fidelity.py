@@ -47,6 +47,14 @@ def python_call(command: list[str], env: Mapping[str, str]) -> PythonCall | str:
     return PythonCall(flags, "script", rest[0], tuple(rest[1:]))
 
 
+def reads_cpu_mask(env: Mapping[str, str]) -> str:
+    """The setting by which OpenMP would look at the CPU mask as it loads, if there is one."""
+    binding = [
+        name for name in ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY") if name in env
+    ]
+    return f"{binding[0]} set" if binding else "" if "OMP_NUM_THREADS" in env else "OMP_NUM_THREADS unset"
+
+
 def source_file(call: PythonCall, env: Mapping[str, str]) -> str | None:
     """The file that the call runs, found without importing anything."""
     if call.kind != "-m":

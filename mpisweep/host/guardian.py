@@ -13,13 +13,16 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn, Protocol
 
-from mpisweep.host import torchrun, tree
+from mpisweep.host import cpus, direct, torchrun, tree
 from mpisweep.host.channel import Channel, Closed, readable
-from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Spoke, boot_command
+from mpisweep.host.environment import MARKER
+from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Process, Spoke, boot_command
 from mpisweep.host.output import Output
 
+NESTED_GRACE_S = 2.0  # for a nested launcher, when the rank has died
 _LINGER_S = 0.2  # for a `tee` or the like to finish after the job's first process has
 
 
@@ -35,7 +38,7 @@ def guard(job: Job, rank: Channel, warm: WarmStart | None) -> Callable[[], None]
     tree.outlast_signals()
     rank.send(Born(os.getpid()))
     try:
-        output = Output(job.log, job.processes if job.torchrun and job.processes > 1 else 0)
+        output = Output(job.log, job.devices if job.starts_workers and job.devices > 1 else 0)
     except OSError as error:
         rank.send(LogFailed(error.strerror or str(error)))
         rank.send(Gone())
@@ -56,17 +59,26 @@ def guard(job: Job, rank: Channel, warm: WarmStart | None) -> Callable[[], None]
     os.dup2(shared, 2)
     os.close(shared)
     tree.default_signals()
-    return warm(job, to_guardian, pipes) if warm else _start_cold(job, to_guardian, pipes)
-
-
-def _start_cold(job: Job, guardian: Channel, pipes: list[int]) -> NoReturn:
-    command = job.command
-    if job.torchrun:
-        for descriptor in (guardian.fileno(), *pipes):
+    while not job.each:  # it only holds this node for a nested launcher
+        signal.pause()
+    if warm:
+        return warm(job, to_guardian, pipes)
+    if job.launcher == "direct":
+        return direct.start_each(job, to_guardian, pipes, _execute)
+    process = job.each[0]
+    if job.launcher == "torchrun":
+        for descriptor in (to_guardian.fileno(), *pipes):
             os.set_inheritable(descriptor, True)
-        command = [*boot_command("torchrun"), *torchrun.cold_arguments(job, guardian, pipes)]
+        command = [*boot_command("torchrun"), *torchrun.cold_arguments(job, to_guardian, pipes)]
+        process = replace(process, command=command)
+    return _execute(process)
+
+
+def _execute(process: Process) -> NoReturn:
+    command = process.command
+    cpus.bind(process.cpus)
     try:
-        os.execvpe(command[0], command, job.env)
+        os.execvpe(command[0], command, process.env)
     except OSError as error:
         print(f"error: {command[0]} can't be run: {error.strerror}", file=sys.stderr, flush=True)
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
@@ -94,6 +106,7 @@ class _Guardian:
                 if sys.platform != "linux":
                     os.killpg(self._first, signal.SIGKILL)
             cleared = tree.kill_descendants()
+            cleared &= tree.kill_marked(MARKER, [self._job.marker] if self._job.marker else [])
         for descriptor in list(self._channels):
             while descriptor in self._channels and self._channels[descriptor].ready():
                 self._hear(self._channels[descriptor])
@@ -132,7 +145,7 @@ class _Guardian:
             message = channel.receive()
         except (Closed, pickle.UnpicklingError):
             del self._channels[channel.fileno()]
-            message = 0.0 if channel is self._rank else None
+            message = (NESTED_GRACE_S if self._job.marker else 0.0) if channel is self._rank else None
         if channel is self._rank:
             self._end(grace_s=message)
         elif message is not None and not self._asked:

@@ -36,16 +36,29 @@ class Rendezvous:
 
 
 @dataclass(frozen=True)
+class Process:
+    command: list[str]
+    env: dict[str, str]
+    cpus: tuple[int, ...] = ()  # none: all of the node's
+    call: PythonCall | None = None  # set for a warm start
+
+
+@dataclass(frozen=True)
 class Job:
     """One node's part of an attempt."""
 
-    command: list[str]  # what one process runs
-    env: dict[str, str]
+    each: list[Process]  # one for each device under `direct`; none on the other nodes of a `head`; else one
     log: str
-    processes: int
-    torchrun: Rendezvous | None  # None: the command runs once
+    devices: int
+    launcher: str
+    meeting: Rendezvous
     idle_memory: IdleMemory | None = None
-    call: PythonCall | None = None  # set for a warm start
+    marker: str = ""  # under `head`: the value by which its processes are known on any node
+    placed: frozenset[str] = frozenset()  # variables that a resident process needn't share with it
+
+    @property
+    def starts_workers(self) -> bool:
+        return self.launcher in ("torchrun", "direct")
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,8 @@ class Preload:
     folder: str
     env: dict[str, str]
     accelerator: str | None
+    varying: frozenset[str] = frozenset()  # variables that differ among the workers
+    placed: frozenset[str] = frozenset()  # as in `Job`
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import psutil
 
 # Below the range that the kernel hands to outgoing connections, so that none of those can take one.
 _PORTS = range(15000, 32000)
+_MOST_RESERVED = 128
 
 
 def reachable_address() -> str:
@@ -31,24 +32,26 @@ def reachable_address() -> str:
 
 
 class Ports:
-    """Holds one port in reserve. No port is used twice until all have been."""
+    """Reserves a port for each trial that the node may lead. None is used twice until all have been."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
         self._unused: list[int] = []
-        self._holder, self.reserved = self._reserve()
+        self._holders: dict[int, socket.socket] = {}
+        self.first = tuple(self._reserve() for _ in range(min(count, _MOST_RESERVED)))
 
-    def _reserve(self) -> tuple[socket.socket, int]:
+    def _reserve(self) -> int:
         holder = socket.socket()
         for _ in _PORTS:
             self._unused = self._unused or random.SystemRandom().sample(_PORTS, len(_PORTS))
             port = self._unused.pop()
             with contextlib.suppress(OSError):
                 holder.bind(("", port))
-                return holder, port
+                self._holders[port] = holder
+                return port
         raise OSError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
 
-    def hand_over(self) -> None:
-        """Frees the reserved port for a trial, and reserves the next."""
-        used = self._holder
-        self._holder, self.reserved = self._reserve()
-        used.close()
+    def exchange(self, port: int) -> int:
+        """Frees a reserved port for a trial, and gives the one that takes its place."""
+        fresh = self._reserve()
+        self._holders.pop(port).close()
+        return fresh

@@ -50,7 +50,7 @@ def preload(request: Preload) -> Imports:
         os.dup2(printed.fileno(), 2)
         if request.accelerator:
             os.environ.setdefault(_NVML_CHECK, "1")  # counts devices without the cuInit that spoils a fork
-        imports.unsafe = _import_all(request.modules, imports)
+        imports.unsafe = _import_all(request, imports)
         if _NVML_CHECK not in before:
             os.environ.pop(_NVML_CHECK, None)
         sys.stdout.flush()
@@ -79,8 +79,8 @@ def _shadowed(folder: str) -> str:
     return ""
 
 
-def _import_all(modules: tuple[str, ...], imports: Imports) -> str:
-    for name in modules:
+def _import_all(request: Preload, imports: Imports) -> str:
+    for name in request.modules:
         package = name.partition(".")[0]
         read = imports.read_by.setdefault(package, set())
         with _noting_reads() as readers:
@@ -95,7 +95,8 @@ def _import_all(modules: tuple[str, ...], imports: Imports) -> str:
                     importlib.import_module(lazy)
         read.update(variable for variable, _ in readers)
         for variable, reader in sorted(readers):
-            if variable in WORKER_VARIABLES and reader.partition(".")[0] not in _TRUSTED:
+            harmless = variable in WORKER_VARIABLES and reader.partition(".")[0] in _TRUSTED
+            if variable in WORKER_VARIABLES | request.varying and not harmless:
                 return f"{reader} reads {variable} as it is imported, and each worker has its own"
     if "torch" in sys.modules:
         with contextlib.suppress(ImportError):

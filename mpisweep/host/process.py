@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from dataclasses import replace
 
 import psutil
 
 from mpisweep.host import tree
 from mpisweep.host.channel import Channel, Closed
-from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Preload, PythonCall, Spoke, Unfaithful
+from mpisweep.host.environment import MARKER
+from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Preload, Spoke, Unfaithful
 from mpisweep.host.starter import Resident, Starter
 
 _TRIES = 3  # to get a guardian, where the spawner or the resident process dies just then
@@ -18,7 +18,7 @@ _GUARDIAN_S = 10.0  # for a guardian to answer, beyond its own deadlines
 
 
 class JobProcesses:
-    def __init__(self, starter: Starter, job: Job, warm: tuple[Preload, PythonCall] | str) -> None:
+    def __init__(self, starter: Starter, job: Job, warm: tuple[Preload, Job] | str) -> None:
         self._starter, self._job = starter, job
         warm = warm and (starter.never_warm or warm)
         self._warm = None if isinstance(warm, str) else warm
@@ -43,6 +43,11 @@ class JobProcesses:
         return self._warm is not None
 
     @property
+    def only_holds(self) -> bool:
+        """Whether it merely keeps this node for a nested launcher."""
+        return not self._job.each
+
+    @property
     def channels(self) -> list[Channel]:
         """Those on which its next news comes."""
         if self._channel:
@@ -65,6 +70,7 @@ class JobProcesses:
                 self._lose()
         overdue = self._give_up_at is not None and time.monotonic() > self._give_up_at
         if self.lost and (self._starter.kill_strays() or overdue):
+            tree.kill_marked(MARKER, [self._job.marker] if self._job.marker else [])
             self._hear(Gone("a trial's process could not be killed" if overdue else ""))
         elif overdue and not self.gone:
             self._lose()
@@ -105,14 +111,18 @@ class JobProcesses:
         if self._tries > 2 * _TRIES:
             self._lose()
         elif self._warm:
-            self._channel = self._starter.start(replace(self._job, call=self._warm[1]), self._resident)
+            self._channel = self._starter.start(self._warm[1], self._resident)
         else:
             self._channel = self._starter.start(self._job)
+        if self._channel:
+            self._starter.guardians[self._channel] = None
 
     def _hear(self, message: object) -> None:
         match message:
             case Born(pid):
                 self.guardian, self.began = pid, time.monotonic()
+                if self._channel:
+                    self._starter.guardians[self._channel] = pid
             case Exited() if self.exited is None:
                 self.exited = message
             case Unfaithful(reason):
@@ -129,6 +139,7 @@ class JobProcesses:
     def _drop_channel(self) -> None:
         if self._channel:
             self._channel.close()
+            self._starter.guardians.pop(self._channel, None)
         self._channel = self._resident = None
 
     def _lose(self) -> None:

@@ -8,11 +8,13 @@ from __future__ import annotations
 import os
 import signal
 import sys
+import time
 
 from mpisweep.host import tree
 from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.cpus import widen_mask
-from mpisweep.host.guardian import guard
+from mpisweep.host.environment import MARKER
+from mpisweep.host.guardian import NESTED_GRACE_S, guard
 from mpisweep.host.jobs import Born, Job, Preload, boot_command
 
 
@@ -22,10 +24,13 @@ def main() -> None:
     tree.become_subreaper()
     tree.outlast_signals()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    markers: set[str] = set()
     try:
         while True:
             request, channel = rank.receive_with_channel()
             assert channel is not None
+            if isinstance(request, Job) and request.marker:
+                markers.add(request.marker)
             if os.fork() == 0:
                 with tree.never_unwinding():
                     rank.close()
@@ -36,7 +41,11 @@ def main() -> None:
     except Closed:
         pass
     finally:
+        deadline = time.monotonic() + NESTED_GRACE_S + 1
+        while markers and tree.reap()[1] and time.monotonic() < deadline:  # guardians end nested launchers
+            time.sleep(0.02)
         tree.kill_descendants()
+        tree.kill_marked(MARKER, markers)
 
 
 def _become_resident(request: Preload, channel: Channel) -> None:

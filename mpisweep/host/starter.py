@@ -16,10 +16,9 @@ import psutil
 
 from mpisweep.host import fidelity, tree
 from mpisweep.host.channel import Channel, Closed
-from mpisweep.host.environment import is_read_at_start
-from mpisweep.host.jobs import Born, Job, Preload, Preloaded, PythonCall, boot_command
+from mpisweep.host.environment import WORKER_VARIABLES, is_read_at_start
+from mpisweep.host.jobs import Born, Job, Preload, Preloaded, boot_command
 
-_MOST_RESIDENTS = 4
 _PRELOAD_S = 600.0
 
 
@@ -47,10 +46,14 @@ class Resident:
 
     def serves(self, request: Preload) -> bool:
         """Whether the imports would have come out the same in the request's environment."""
-        if replace(request, env=self.request.env) != self.request:
+        ours = self.request
+        if replace(request, env=ours.env, varying=ours.varying, placed=ours.placed) != ours:
             return False
-        read = self.answer.read if self.answer else frozenset()
-        differing = {name for name, _ in request.env.items() ^ self.request.env.items()}
+        read = self.answer.read - WORKER_VARIABLES if self.answer else frozenset()
+        differing = {name for name, _ in request.env.items() ^ ours.env.items()} - (
+            request.placed & ours.placed
+        )
+        differing |= request.varying - ours.varying
         return not any(name in read or is_read_at_start(name) for name in differing)
 
     def close(self) -> None:
@@ -67,6 +70,8 @@ class Starter:
         self._env = dict(env)
         self._residents: list[Resident] = []
         self._others: set[int] = set()
+        self.most_residents = 4
+        self.guardians: dict[Channel, int | None] = {}  # of the running jobs; None until one has spoken
         self.never_warm = ""  # why no further resident process is tried
         tree.become_subreaper()
         self._start_spawner()
@@ -118,7 +123,7 @@ class Starter:
         else:
             found = Resident(request, self.start(request))
             found.channel.send(request)
-            if len(self._residents) >= _MOST_RESIDENTS:
+            if len(self._residents) >= self.most_residents:
                 self._residents.pop(0).close()
         self._residents.append(found)
         return found
@@ -131,14 +136,21 @@ class Starter:
             self._spawner.kill()
 
     def kill_strays(self) -> bool:
-        """Ends what a dead guardian left behind. True once nothing of it is left."""
-        living = [r.process.pid for r in self._residents if r.process and not r.dead]
-        return tree.kill_strays({self._spawner.pid, *living}, self._others)
+        """Ends what dead guardians left behind, and spares the living ones. True once nothing is left."""
+        for resident in self._residents:
+            resident.poll()
+        living = [resident for resident in self._residents if not resident.dead]
+        if None in self.guardians.values() or any(resident.process is None for resident in living):
+            return False  # one of ours has yet to say who it is
+        residents = {r.process.pid: r.answer is None for r in living if r.process}
+        trees = {*self._others, *filter(None, self.guardians.values())}
+        trees.update(pid for pid, importing in residents.items() if importing)
+        return tree.kill_strays({self._spawner.pid, *residents}, trees)
 
     def close(self) -> None:
         for resident in self._residents:
             resident.close()
-        self._residents = []
+        self._residents, self.guardians = [], {}
         self._channel.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._spawner.wait(timeout=5)
@@ -149,15 +161,34 @@ class Starter:
 
 def warm_request(
     job: Job, modules: tuple[str, ...] | None, accelerator: str | None
-) -> tuple[Preload, PythonCall] | str:
-    """What a warm start of the job needs, or why it starts cold; "" where nobody expects it warm."""
-    wanted = modules if modules is not None else ("torch",) if job.torchrun else ()
-    if not wanted:
+) -> tuple[Preload, Job] | str:
+    """The resident process that the job needs, and the job to give it.
+
+    Or else why it starts cold; "" where nobody expects it warm.
+    """
+    wanted = modules if modules is not None else ("torch",) if job.starts_workers else ()
+    if not wanted or not job.each:
         return ""
-    call = fidelity.python_call(job.command, job.env)
-    if isinstance(call, str):
-        return call or ("the command is not a Python one" if modules else "")
-    if job.torchrun and "torch" not in wanted:
+    if job.launcher == "head":
+        return "under `head`, the nested launcher starts the workers"
+    if job.launcher == "torchrun" and "torch" not in wanted:
         wanted = (*wanted, "torch")
-    request = Preload(wanted, call.flags, call.import_folder(), job.env, accelerator)
-    return fidelity.early_setting(call, job.env, wanted) or (request, call)
+    calls = []
+    for process in job.each:
+        call = fidelity.python_call(process.command, process.env)
+        if isinstance(call, str):
+            return call or ("the command is not a Python one" if modules else "")
+        calls.append(call)
+    first, call = job.each[0], calls[0]
+    varying = {name for process in job.each for name, _ in process.env.items() ^ first.env.items()}
+    if early := sorted(filter(is_read_at_start, varying)):
+        return f"each process has its own {early[0]}, which is read at import"
+    if len({(other.flags, other.kind, other.target) for other in calls}) > 1:
+        return "the processes run different scripts"
+    if first.cpus and (needs_mask := fidelity.reads_cpu_mask(first.env)):
+        return f"with {needs_mask}, the cores of a process are read at import"
+    request = Preload(
+        wanted, call.flags, call.import_folder(), first.env, accelerator, frozenset(varying), job.placed
+    )
+    each = [replace(process, call=own) for process, own in zip(job.each, calls, strict=True)]
+    return fidelity.early_setting(call, first.env, wanted) or (request, replace(job, each=each))

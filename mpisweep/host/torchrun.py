@@ -115,8 +115,7 @@ class _Worker:
 
 
 def cold_arguments(job: Job, guardian: Channel, pipes: list[int]) -> list[str]:
-    assert job.torchrun is not None
-    return [json.dumps([job.processes, astuple(job.torchrun), guardian.fileno(), pipes]), *job.command]
+    return [json.dumps([job.devices, astuple(job.meeting), guardian.fileno(), pipes]), *job.each[0].command]
 
 
 def main() -> None:

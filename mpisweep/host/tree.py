@@ -96,3 +96,23 @@ def kill_strays(keep: Collection[int], keep_trees: Collection[int]) -> bool:
             process.kill()
             os.waitpid(process.pid, os.WNOHANG)
     return not strays
+
+
+def kill_marked(variable: str, values: Collection[str]) -> bool:
+    """Kills this user's processes that carry one of our attempts' unique values in their environment.
+
+    That is all there is to know a process by where a site's daemon has started it for a nested launcher.
+    False if some could not be killed.
+    """
+    deadline = time.monotonic() + UNKILLABLE_AFTER_S
+    while values:
+        marked = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.uids().real == os.getuid() and process.environ().get(variable) in values:
+                    process.kill()
+                    marked.append(process)
+        if not marked or time.monotonic() > deadline:
+            return not marked
+        time.sleep(0.02)
+    return True

@@ -19,12 +19,13 @@ import tempfile
 import traceback
 import types
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
-from mpisweep.host import torchrun
+from mpisweep.host import cpus, direct, torchrun
 from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.fidelity import watch_imports
-from mpisweep.host.jobs import Job, PythonCall, Unfaithful
+from mpisweep.host.jobs import Job, Process, PythonCall, Unfaithful
 from mpisweep.host.preload import Imports
 
 _EXPLICIT_SEEDS = 2**32  # torch draws its own seed from 64 bits
@@ -41,36 +42,33 @@ class Warm:
         for number, handler in self._handlers.items():
             if handler is not None and handler != signal.getsignal(number):
                 signal.signal(number, handler)
-        self._set_environment(job.env)
-        if job.torchrun is None:
-            return self._become_worker(job, guardian)
+
+        def become(process: Process) -> Callable[[], None]:
+            cpus.bind(process.cpus)
+            self._set_environment(process.env)
+            return self._become_worker(process, guardian)
+
+        if job.launcher == "direct":
+            return direct.start_each(job, guardian, pipes, become)
+        process = job.each[0]
+        if job.launcher != "torchrun":
+            return become(process)
+        cpus.bind(process.cpus)
+        self._set_environment(process.env)
         workers: list[tuple[int, Channel]] = []
-        for local_rank in range(job.processes):
+        for local_rank in range(job.devices):
             ours, theirs = Channel.pair()
             pid = os.fork()
             if pid == 0:
                 for _, channel in [*workers, (0, ours)]:
                     channel.close()
-                self._await_torchrun(theirs, pipes, local_rank)
-                return self._become_worker(job, guardian)
+                direct.own_output(pipes, local_rank)
+                return become(replace(process, env=_await_torchrun(theirs)))
             theirs.close()
             workers.append((pid, ours))
         for pipe in pipes:
             os.close(pipe)
         return _run_torchrun(job, guardian, workers)
-
-    def _await_torchrun(self, agent: Channel, pipes: list[int], local_rank: int) -> None:
-        os.setsid()
-        if pipes:
-            os.dup2(pipes[local_rank], 1)
-            os.dup2(pipes[local_rank], 2)
-        for pipe in pipes:
-            os.close(pipe)
-        try:
-            self._set_environment(agent.receive())
-        except Closed:
-            os._exit(1)
-        agent.close()
 
     def _set_environment(self, env: dict[str, str]) -> None:
         os.environ.clear()
@@ -78,8 +76,8 @@ class Warm:
             {name: v for name, v in {**env, **self._imports.env_changes}.items() if v is not None}
         )
 
-    def _become_worker(self, job: Job, guardian: Channel) -> Callable[[], None]:
-        assert job.call is not None
+    def _become_worker(self, process: Process, guardian: Channel) -> Callable[[], None]:
+        assert process.call is not None
 
         def give_up(reason: str) -> NoReturn:
             guardian.send(Unfaithful(reason))
@@ -89,9 +87,18 @@ class Warm:
         _separate_random_states()
         tempfile.tempdir = None
         importlib.invalidate_caches()
-        sys.orig_argv = job.command
+        sys.orig_argv = process.command
         watch_imports(self._imports.read_by, give_up, guardian.close)
-        return functools.partial(_run_as_main, job.call)
+        return functools.partial(_run_as_main, process.call)
+
+
+def _await_torchrun(agent: Channel) -> dict[str, str]:
+    try:
+        env: dict[str, str] = agent.receive()
+    except Closed:
+        os._exit(1)
+    agent.close()
+    return env
 
 
 def _run_torchrun(job: Job, guardian: Channel, workers: list[tuple[int, Channel]]) -> NoReturn:
@@ -101,10 +108,9 @@ def _run_torchrun(job: Job, guardian: Channel, workers: list[tuple[int, Channel]
         channel.close()
         return pid
 
-    assert job.torchrun is not None
     code = 0
     try:
-        torchrun.run(job.command, job.processes, job.torchrun, guardian, start)
+        torchrun.run(job.each[0].command, job.devices, job.meeting, guardian, start)
     except BaseException:
         traceback.print_exc()
         code = 1

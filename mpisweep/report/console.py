@@ -11,13 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpisweep.core.events import Ended, Event, Launched, Ruled, RunBegan, RunEnded
-from mpisweep.core.history import History, Record
+from mpisweep.core.history import History, Run
 from mpisweep.core.status import KEPT, ExitStatus, Status
-from mpisweep.core.values import span
+from mpisweep.core.values import describe, span
 from mpisweep.report.ranking import mixtures, rank
 from mpisweep.report.table import counts, number, printable, render_groups, short_path
 
 _FINAL_ROWS = 40
+
+
+def _was_open(event: Event) -> bool:
+    return isinstance(event, Ended) and event.status is not Status.OK
 
 
 class Console:
@@ -25,7 +29,8 @@ class Console:
         self._history, self._root = history, root
         self._left: set[str] = set()
         self._total = 0
-        self._spent_s, self._trials_run = 0.0, 0
+        self._began, self._trials_run = 0.0, 0
+        self._launches: dict[tuple[str, int], Launched] = {}
         self._first_with: dict[str, str] = {}  # an error, to the first trial that showed it
         self._ending = RunEnded(ExitStatus.FINISHED)
         self._last_failure = ""
@@ -51,12 +56,10 @@ class Console:
             self.say(
                 f"resuming: {len(finished)} finished ({counts(finished) or 'none'}), {len(to_run)} to go"
             )
-        for record in finished:
-            if record.ended and record.ended.wall_s:
-                self._spent_s, self._trials_run = self._spent_s + record.ended.wall_s, self._trials_run + 1
+        self._began = time.monotonic()
         for warning in warnings:
             self.say(f"warning: {warning}")
-        self.show([event for event in events if isinstance(event, (Ruled, Ended))], [])
+        self.show([event for event in events if isinstance(event, Ruled) or _was_open(event)], [])
 
     def show(self, events: Sequence[Event], notes: Iterable[str]) -> None:
         """Verdicts come first, then what they settled, the notes, and what starts next."""
@@ -75,42 +78,57 @@ class Console:
             self.say(note)
         for event in events:
             if isinstance(event, Launched):
-                again = f" (attempt {event.attempt})" if event.attempt > 1 else ""
-                self._line("start", self._history.records[event.trial].trial.name + again)
+                self._launches[event.trial, event.attempt] = event
+                tries = self._history.records[event.trial].run_of(event.attempt).tries
+                self._line("start", self._name(event) + (f" (attempt {tries})" if tries > 1 else ""))
 
     def _line(self, word: str, rest: str) -> None:
         done = str(self._total - len(self._left)).rjust(len(str(self._total)))
         self.say(f"[{done}/{self._total}] {word:<7} {rest}")
 
     def _ended(self, event: Ended) -> None:
-        record = self._history.records[event.trial]
-        as_it_ended = replace(record, ended=replace(event, final=True), ruling=None)
-        status, name = as_it_ended.status, record.trial.name
-        self._spent_s += event.wall_s or 0
+        record, plan = self._history.records[event.trial], self._history.plan
+        key = event.trial, event.attempt
+        launched = self._launches.pop(key) if key in self._launches else record.run_of(event.attempt).launched
+        run = Run(launched, replace(event, final=True))
+        status = run.outcome(plan)
         facts = [f"{span(event.wall_s)} {event.start}"] if event.wall_s is not None else []
-        if not event.final:
+        if event.fallback_to:
+            facts.append(f"trying again with {describe(event.fallback_to)}")
+        elif not event.final:
             facts.append("trying again" if status is Status.INFRA else "trying again cold")
-        elif status is not Status.INTERRUPTED:
+        elif record.status not in (Status.INTERRUPTED, Status.PENDING, Status.RUNNING):
             self._left.discard(event.trial)
-            self._trials_run += 1
-            if self._left:
-                facts.append(f"about {span(self._spent_s / self._trials_run * len(self._left))} left")
-        parts = [name, self._outcome(as_it_ended), f"({', '.join(facts)})" if facts else ""]
+            facts += self._time_left()
+        parts = [self._name(run.launched), self._outcome(run), f"({', '.join(facts)})" if facts else ""]
         self._line(status, "  ".join(filter(None, parts)))
 
-    def _outcome(self, record: Record) -> str:
+    def _time_left(self) -> list[str]:
+        """At the pace of this run so far, which takes in packing, repeats and start-up alike."""
+        self._trials_run += 1
+        each_s = (time.monotonic() - self._began) / self._trials_run
+        return [f"about {span(each_s * len(self._left))} left"] if self._left else []
+
+    def _name(self, launched: Launched) -> str:
+        repeats = self._history.plan.repeats
+        run = f" (run {launched.repeat + 1} of {repeats})" if repeats > 1 else ""
+        return self._history.records[launched.trial].trial.name + run
+
+    def _outcome(self, run: Run) -> str:
         """Its objective, or its reason. An error is spelt out only the first time."""
-        plan, name = record.plan, record.trial.name
-        if record.status is Status.OK:
-            shown = [plan.objective] if plan.objective else plan.metrics[:3]
-            return "  ".join(f"{key}={number(record.metrics[key])}" for key in shown if key in record.metrics)
-        if record.status is not Status.FAILED:
-            return record.reason
-        self._last_failure = record.trial.trial
-        error = record.reason.split(": ", 1)[-1]  # without its host
+        plan, trial = self._history.plan, run.launched.trial
+        status, reason, name = run.outcome(plan), run.reason(plan), self._history.records[trial].trial.name
+        if status is Status.OK and run.ended:
+            metrics = run.ended.metrics
+            shown = [plan.objective] if plan.objective in metrics else list(metrics)[:3]
+            return "  ".join(f"{key}={number(metrics[key])}" for key in shown if key)
+        if status is not Status.FAILED:
+            return reason
+        self._last_failure = trial
+        error = reason.split(": ", 1)[-1]  # without its host
         if error not in self._first_with:
             self._first_with[error] = name
-            return record.reason
+            return reason
         first = self._first_with[error]
         return "the same error again" if first == name else f"the same error as {first}"
 

@@ -9,6 +9,7 @@ from mpisweep.core.events import Planned
 from mpisweep.core.history import Record
 from mpisweep.core.status import Status
 from mpisweep.core.values import Table, fingerprint
+from mpisweep.report.averages import Averaged, averaged
 
 _ORDER = {status: position for position, status in enumerate(Status)}
 
@@ -28,6 +29,10 @@ def rank(records: Iterable[Record], plan: Planned) -> list[Group]:
         value = record.metrics.get(plan.objective or "") if record.status is Status.OK else None
         return value if value is None or not plan.maximize else -value
 
+    def order(record: Record) -> tuple[int, bool, bool, float]:
+        lacks_some, value = isinstance(record, Averaged) and not record.complete, score(record)
+        return _ORDER[record.status], value is None, lacks_some, value or 0
+
     by_values: dict[str, tuple[Table, list[Record]]] = {}
     for record in records:
         values = {name: record.values.get(name) for name in plan.per}
@@ -39,16 +44,21 @@ def rank(records: Iterable[Record], plan: Planned) -> list[Group]:
         for record in members:
             hardware = record.launched.hardware if record.launched else kinds[0] if len(kinds) == 1 else None
             by_hardware.setdefault(hardware, []).append(record)
+        expected = len(
+            {fingerprint([r.values.get(name) for name in plan.mean_over]) for r in members if r.plan is plan}
+        )
         for hardware, alike in by_hardware.items():
-            alike.sort(key=lambda record: (_ORDER[record.status], score(record) is None, score(record) or 0))
-            winner = next((r for r in alike if r.plan is plan and score(r) is not None), None)
-            groups.append(Group(values, hardware, alike, winner))
+            ranked = sorted(averaged(alike, expected) if plan.mean_over else alike, key=order)
+            winner = next((r for r in ranked if r.plan is plan and score(r) is not None), None)
+            groups.append(Group(values, hardware, ranked, winner))
     return groups
 
 
 def mixtures(records: Iterable[Record]) -> list[str]:
     """Warnings about results that did not all come from the same hardware and code."""
-    ran = [r.launched for r in records if r.launched and r.status in (Status.OK, Status.OOM)]
+    ran = [
+        r.launched for r in records if r.launched and r.launched.hosts and r.status in (Status.OK, Status.OOM)
+    ]
     warnings = []
     hardware = sorted({launched.hardware for launched in ran})
     if len(hardware) > 1:

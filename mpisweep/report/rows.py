@@ -6,8 +6,8 @@ from mpisweep.core.checks import check_names
 from mpisweep.core.expr import Expr
 from mpisweep.core.history import Record
 from mpisweep.core.problems import InputError, Place, Problems
-from mpisweep.core.status import Status
 from mpisweep.core.values import Table
+from mpisweep.report.averages import Averaged
 
 
 def row(record: Record, samples: Table, folder: str | None) -> Table:
@@ -21,8 +21,8 @@ def row(record: Record, samples: Table, folder: str | None) -> Table:
         "pruned_by": record.ruling.by if record.ruling else None,
         "attempts": record.attempts,
         "metrics": record.metrics,
-        "spread": {},  # over runs, and a trial has one
-        "runs": int(record.status is Status.OK),
+        "spread": record.spread,
+        "runs": len(record.good_runs),
         "confirmed": False,
         "samples": samples,
         "hosts": launched.hosts if launched else [],
@@ -30,6 +30,7 @@ def row(record: Record, samples: Table, folder: str | None) -> Table:
         "start": ended.start if ended else None,
         "wall_s": ended.wall_s if ended else None,
         "dir": folder,
+        **({"members": [m.trial.trial for m in record.members]} if isinstance(record, Averaged) else {}),
     }
 
 

@@ -12,6 +12,7 @@ from mpisweep.core.events import Planned
 from mpisweep.core.history import Record
 from mpisweep.core.status import Status
 from mpisweep.core.values import describe, fingerprint, span, text
+from mpisweep.report.averages import Averaged
 from mpisweep.report.ranking import Group
 
 
@@ -44,47 +45,74 @@ def _aligned(rows: Sequence[Sequence[str]], right: range) -> list[str]:
     ]
 
 
+def _measure(record: Record, name: str) -> str:
+    value, spread = record.metrics.get(name), record.spread.get(name)
+    return "-" if value is None else number(value) + ("" if spread is None else f" +-{spread:.2g}")
+
+
 def _table(records: list[Record], plan: Planned, axes: list[str], reasons: bool) -> list[str]:
     metrics = sorted(plan.metrics, key=lambda name: name != plan.objective)
-    rows = [["id", *axes, "status", *metrics, "time", *(["reason"] if reasons else [])]]
+    metrics = [name for name in metrics if name == plan.objective or any(name in r.metrics for r in records)]
+    runs = plan.repeats > 1 or any(isinstance(record, Averaged) for record in records)
+    rows = [
+        [
+            "id",
+            *axes,
+            "status",
+            *metrics,
+            *(["runs"] if runs else []),
+            "time",
+            *(["reason"] if reasons else []),
+        ]
+    ]
     for record in records:
-        point = record.trial.point
+        point = {**record.plan.constants, **record.point}
         wall_s = record.ended.wall_s if record.ended and not record.ruling else None
         reason = record.reason if record.plan is plan else f"(no longer in the sweep) {record.reason}"
         cells = [
             record.trial.trial,
             *(text(point[axis])[:40] if axis in point else "-" for axis in axes),
             record.status.value,
-            *(number(record.metrics[name]) if name in record.metrics else "-" for name in metrics),
+            *(_measure(record, name) for name in metrics),
+            *([str(len(record.good_runs))] if runs else []),
             "-" if wall_s is None else span(wall_s),
             *([reason] if reasons else []),
         ]
         rows.append(list(map(printable, cells)))
-    return _aligned(rows, right=range(len(axes) + 2, len(axes) + len(metrics) + 3))
+    return _aligned(rows, right=range(len(axes) + 2, len(axes) + len(metrics) + runs + 3))
 
 
-def _winner(record: Record, plan: Planned, script: Path) -> list[str]:
-    launched, trial = record.launched, record.trial
+_RUN_BY = {
+    "torchrun": "by each process, under torchrun on",
+    "direct": "by each process on",
+    "node": "once on each of",
+    "head": "once, on the first of",
+}
+
+
+def _winner(record: Record, plan: Planned, root: Path) -> list[str]:
+    launched = record.launched
     assert launched is not None and plan.objective is not None
-    nodes = f"{trial.nodes} node(s) x {trial.devices_per_node} device(s)"
-    where = (
-        f"each process, under torchrun on {nodes}" if launched.launcher == "torchrun" else f"each of {nodes}"
-    )
-    return [
-        f"best: {printable(trial.name)}  {plan.objective}={number(record.metrics[plan.objective])}",
-        *([f"  values:  {describe(trial.point)}"] if trial.point else []),
-        f"  command: {shlex.join(launched.command)}",
-        f"           (run by {where})",
-        f"  repeat:  sh {shlex.quote(short_path(script))}",
-    ]
+    name = printable(record.trial.name)
+    if isinstance(record, Averaged):
+        name = f"{describe(record.point) or plan.name} (mean over {', '.join(plan.mean_over)})"
+    lines = [f"best: {name}  {plan.objective}={_measure(record, plan.objective)}"]
+    lines += [f"  values:  {describe(record.point)}"] if record.point else []
+    if launched.command:
+        nodes, devices = launched.size
+        script = root / launched.folder / "repeat.sh"
+        lines += [
+            f"  command: {shlex.join(launched.command)}",
+            f"           (run {_RUN_BY[launched.launcher]} {nodes} node(s) x {devices} device(s))",
+            f"  repeat:  sh {shlex.quote(short_path(script))}",
+        ]
+    return lines
 
 
 def render_groups(groups: list[Group], plan: Planned, root: Path, *, most: int | None = None) -> list[str]:
     """With `most`, only that many of each group's trials that ran, and no reasons."""
     records = [record for group in groups for record in group.records]
-    axes = list(
-        dict.fromkeys(axis for record in records for axis in record.trial.point if axis not in plan.per)
-    )
+    axes = list(dict.fromkeys(axis for record in records for axis in record.point if axis not in plan.per))
     several_kinds = len({group.hardware for group in groups} - {None}) > 1
     several_values = len({fingerprint(group.values) for group in groups}) > 1
     lines: list[str] = []
@@ -106,6 +134,6 @@ def render_groups(groups: list[Group], plan: Planned, root: Path, *, most: int |
             left = {id(record) for record in shown}
             lines.append(f"and {counts(record for record in group.records if id(record) not in left)}")
         if group.winner and group.winner.launched:
-            lines += ["", *_winner(group.winner, plan, root / group.winner.launched.folder / "repeat.sh")]
+            lines += ["", *_winner(group.winner, plan, root)]
         lines.append("")
     return lines

@@ -7,7 +7,9 @@ and nothing more is recorded or launched.
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -20,6 +22,8 @@ from mpisweep.core.problems import InputError, Place, mistake
 from mpisweep.core.status import ExitStatus, Status
 from mpisweep.host import provenance
 from mpisweep.report.console import Console
+from mpisweep.runtime.adopt import adopt
+from mpisweep.runtime.export import export_attempt
 from mpisweep.runtime.materials import Materials, runnable
 from mpisweep.runtime.options import Options
 from mpisweep.runtime.planning import Prepared
@@ -40,17 +44,25 @@ def _setting_up(folder: OutputFolder) -> Iterator[None]:
 
 
 class Leader:
-    def __init__(self, prepared: Prepared, nodes: Sequence[NodeInfo], environ: Mapping[str, str]) -> None:
+    def __init__(self, prepared: Prepared, options: Options, environ: Mapping[str, str]) -> None:
         """Takes the output folder, but records nothing yet. Raises `InputError`."""
         if prepared.missing:
             raise InputError(*prepared.missing)
         plan, self._folder = prepared.plan, prepared.folder
-        self._prepared, self._nodes, self._environ = prepared, nodes, environ
+        self._prepared, self._options, self._environ = prepared, options, environ
         sweep = plan.sweep
         self.materials = Materials(
-            sweep.recipe, plan.names, sweep.metrics, sweep.watch, plan.secrets, self._folder
+            sweep.recipe,
+            plan.names,
+            sweep.metrics,
+            sweep.watch,
+            plan.secrets,
+            self._folder,
+            sweep.pack,
+            options.follow,
+            uuid.uuid4().hex,
         )
-        self._names = {trial.id: trial.name for trial in plan.trials}
+        self._trials = {trial.id: trial for trial in plan.trials}
         self._versions = provenance.versions(sweep.recipe.preload or ())
         self._revision = provenance.git_revision()
         self._launches: dict[AttemptKey, Launch] = {}
@@ -60,11 +72,11 @@ class Leader:
         with _setting_up(self._folder):
             self.lease = Lease(self._folder)
 
-    def begin(self, options: Options) -> None:
+    def begin(self, nodes: Sequence[NodeInfo]) -> None:
         prepared, plan = self._prepared, self._prepared.plan
         self._history, whole = read_history(self._folder.journal)
         self._console = Console(self._history, self._folder.root)
-        self._coordinator = Coordinator(plan, self._history, prepared.search, self._nodes, self._describe)
+        self._coordinator = Coordinator(plan, self._history, prepared.search, nodes, self._describe)
         warnings = list(prepared.warnings)
         if changed := superseded(plan, self._history):
             warnings.append(
@@ -72,22 +84,24 @@ class Leader:
                 "size or version changed; `results --all` still shows the old ones"
             )
         context = prepared.context
-        devices = min(node.devices or 1 for node in self._nodes)
-        began = RunBegan(__version__, len(self._nodes), devices, context.cores_per_node)
+        devices = min(node.devices or 1 for node in nodes)
+        began = RunBegan(__version__, len(nodes), devices, context.cores_per_node)
         self._history.apply(began)
         with _setting_up(self._folder):
-            step = self._coordinator.begin(
-                options.rerun, lambda: remeasure(plan, self._history, self.materials)
-            )
+            hardware = self._coordinator.pool.hardware(range(len(nodes)))
+            updates = [
+                functools.partial(adopt, plan, self._history, self._folder, hardware),
+                functools.partial(remeasure, plan, self._history, self.materials),
+            ]
+            step = self._coordinator.begin(self._options.rerun, updates)
             self._journal = Journal(self._folder.journal, whole)
             self._journal.append([began, *step.events])
         self._console.begin(began, step.events, warnings, self._coordinator.launchable)
+        self._console.show([], step.notes)
         self._started = False
 
     def _describe(self, event: Launched, launch: Launch) -> tuple[Launched, Launch]:
-        launch = replace(
-            launch, folder=OutputFolder.attempt_name(event.trial, self._names[event.trial], event.attempt)
-        )
+        launch = replace(launch, folder=OutputFolder.attempt_name(event.trial, launch.name, event.attempt))
         self._launches[launch.key] = launch
         event = replace(event, folder=launch.folder, versions=self._versions, revision=self._revision)
         with contextlib.suppress(InputError):  # the nodes will fail the attempt with it
@@ -96,7 +110,6 @@ class Leader:
             event = replace(
                 event,
                 command=self._prepared.plan.secrets.hide(request.command),
-                launcher=request.launcher,
                 script_hash=None
                 if generated
                 else provenance.script_hash(runnable(request.command), self._environ),
@@ -144,10 +157,7 @@ class Leader:
             if isinstance(report, Reaped) and report.withheld and (report.key, report.withheld) not in seen:
                 seen.add((report.key, report.withheld))
                 launch = self._launches[report.key]
-                folder, node_rank = self._folder.attempt(launch.folder), launch.node_rank(report.node) or 0
-                series = read_series(
-                    folder, node_rank, self.materials.metrics.logged, launch.values["devices_per_node"]
-                )
+                series = read_series(self.materials, launch, launch.node_rank(report.node) or 0)
                 report = replace(report, series=series)
             yield report
 
@@ -168,9 +178,17 @@ class Leader:
             raise unsaved
         for event in events:
             if isinstance(event, Ended):
-                del self._launches[AttemptKey(event.trial, event.attempt)]
+                self._export(self._launches.pop(AttemptKey(event.trial, event.attempt)))
             elif isinstance(event, Launched):
                 self._make_folder(event)
+
+    def _export(self, launch: Launch) -> None:
+        plan = self._prepared.plan
+        try:
+            if plan.sweep.export:
+                export_attempt(plan, self._trials[launch.key.trial], self._folder.attempt(launch.folder))
+        except OSError as error:  # the result itself is safe in the output folder
+            self._console.say(f"warning: {launch.name} can't be exported: {error}")
 
     def _make_folder(self, event: Launched) -> None:
         assert self._journal is not None

@@ -26,6 +26,7 @@ from mpisweep.host.machine import Machine
 from mpisweep.host.network import Ports
 from mpisweep.host.starter import Starter
 from mpisweep.report.errors import show_mistakes
+from mpisweep.runtime.jobs import JobBuilder
 from mpisweep.runtime.materials import Materials
 from mpisweep.runtime.node import Node
 from mpisweep.runtime.options import Options
@@ -123,48 +124,42 @@ class _Rank:
                 f"the launcher started {expected[1]} ranks ({expected[0]}), but each is alone in its world",
                 "Use the launcher of the MPI that mpi4py loads; with srun, try --mpi=pmi2 or --mpi=pmix.",
             )
-        ports = Ports()
-        found = world.gather((machine, ports.reserved))
+        found = world.gather(machine)
         machines, materials, owner = self._from_leader(lambda: self._lead(found))
-        blind = [
-            host for host in world.gather("" if sees_lease(materials.folder, owner) else machine.host) if host
-        ]
-        self._from_leader(lambda: self._begin(blind))
-        return Node(world.rank, machines[world.rank], self._env, self._starter, ports, materials)
+        mine = machines[world.rank]
+        ports = Ports((mine.devices or 1) if materials.pack else 1)
+        info = NodeInfo(mine.host, mine.address, ports.first, mine.devices, mine.hardware)
+        nodes = world.gather((info, sees_lease(materials.folder, owner)))
+        self._from_leader(lambda: self._begin(nodes))
+        return Node(JobBuilder(materials, mine, world.rank, self._env), self._starter, ports)
 
     def _on_signal(self, number: int, _frame: object) -> None:
         self._signalled = f"it got {signal.Signals(number).name}"
 
-    def _lead(self, found: list[tuple[Machine, int]]) -> tuple[list[Machine], Materials, Owner]:
+    def _lead(self, found: list[Machine]) -> tuple[list[Machine], Materials, Owner]:
         from mpisweep.runtime.leader import Leader  # only rank 0 pays for these imports
         from mpisweep.runtime.planning import prepare
 
-        ranks, seen = Counter(machine.host for machine, _ in found), Counter[str]()
+        ranks, seen = Counter(machine.host for machine in found), Counter[str]()
         machines = []
-        for machine, _ in found:
-            if machine.version != found[0][0].version:
-                message = (
-                    f"{machine.host} has version {machine.version}, and rank 0 has {found[0][0].version}"
-                )
+        for machine in found:
+            if machine.version != found[0].version:
+                message = f"{machine.host} has version {machine.version}, and rank 0 has {found[0].version}"
                 raise mistake(Place("mpisweep"), message, "Use one installation on all nodes.")
             machines.append(machine.share(seen[machine.host], ranks[machine.host], self._options.devices))
             seen[machine.host] += 1
         prepared = prepare(self._options, machines, self._env, len(machines))
-        nodes = [
-            NodeInfo(m.host, m.address, port, m.devices, m.hardware)
-            for m, (_, port) in zip(machines, found, strict=True)
-        ]
-        self._leader = Leader(prepared, nodes, self._env)
+        self._leader = Leader(prepared, self._options, self._env)
         return machines, self._leader.materials, self._leader.lease.owner
 
-    def _begin(self, blind: list[str]) -> None:
+    def _begin(self, nodes: list[tuple[NodeInfo, bool]]) -> None:
         assert self._leader is not None
-        if blind:
+        if blind := [info.host for info, sees_folder in nodes if not sees_folder]:
             message = f"{len(blind)} node(s) can't see the output folder, among them {blind[0]}"
             raise mistake(
                 Place(str(self._leader.materials.folder.root)), message, "Put --out on a shared file system."
             )
-        self._leader.begin(self._options)
+        self._leader.begin([info for info, _ in nodes])
 
     def _turn(self, node: Node) -> int:
         world, leader = self._world, self._leader

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from mpisweep.core.status import Status
+from mpisweep.core.values import Table
 
 RANK_TIMEOUT_S = 120.0
 
@@ -19,3 +21,5 @@ class Options:
     rerun: frozenset[Status] = frozenset()
     devices: int | tuple[str, ...] | None = None
     rank_timeout_s: float = RANK_TIMEOUT_S
+    follow: bool = False
+    generate: Callable[[], Table] | None = None  # gives the sweep, in place of the file

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 import zlib
 from dataclasses import replace
@@ -32,12 +33,15 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
 
 
 class Part:
-    def __init__(self, materials: Materials, launch: Launch, node: int, processes: JobProcesses) -> None:
+    def __init__(
+        self, materials: Materials, launch: Launch, node: int, processes: JobProcesses, next_port: int
+    ) -> None:
         node_rank = launch.node_rank(node)
         assert node_rank is not None
         self._materials, self._launch, self._node = materials, launch, node
-        self.processes = processes
-        self._scanner = Scanner(materials.metrics, materials.watch, launch.values["devices_per_node"])
+        self.processes, self.slots, self._next_port = processes, launch.slots_of(node_rank), next_port
+        self._label = f"{launch.name} node{node_rank}"
+        self._scanner = Scanner(materials.sample_reader(launch), materials.watch)
         self._log = LogTail(materials.folder.attempt(launch.folder).log(node_rank))
         self._results = {
             name: (path, _stamp(path)) for name, path in materials.result_files(launch, node_rank).items()
@@ -51,8 +55,9 @@ class Part:
         self.behind = False  # the log holds more than has been read
 
     def end(self, order: End) -> None:
-        self._evidence = order.evidence
-        self.processes.end(order.grace_s)
+        self._evidence &= order.evidence
+        if order.clear_up or not self.processes.only_holds:
+            self.processes.end(order.grace_s)
 
     @property
     def over(self) -> bool:
@@ -79,10 +84,17 @@ class Part:
         self._next_read, self.behind = now + _READ_EVERY_S, False
         while self._evidence and (blocks := self._log.more()) is not None:
             for block in blocks:
-                self._scanner.feed(*block)
+                self._feed(*block)
             if time.monotonic() > now + _READ_FOR_S:
                 self.behind = True
                 return
+
+    def _feed(self, lines: str, source: int | None) -> None:
+        self._scanner.feed(lines, source)
+        if self._materials.follow:
+            label = f"[{self._label}{'' if source is None else f' proc{source}'}] "
+            with contextlib.suppress(OSError, ValueError):
+                print(label + lines[:-1].replace("\n", f"\n{label}") + "\n", end="", flush=True)
 
     def progress(self, now: float) -> Progress:
         scanner, errors, unlogged = self._scanner, self._scanner.errors, self.processes.unlogged
@@ -120,15 +132,15 @@ class Part:
         alone = self._launch.values["devices_per_node"] == 1  # then its lines carry no prefix
         return self._scanner.errors.cause(code, oom_killed=oom_killed, source=None if alone else source)
 
-    def reaped(self, port: int) -> Reaped:
+    def reaped(self) -> Reaped:
         processes, scanner = self.processes, self._scanner
         for block in self._log.close():
-            scanner.feed(*block)
+            self._feed(*block)
         written = {name: path for name, (path, before) in self._results.items() if _stamp(path) != before}
         report = Reaped(
             self._launch.key,
             self._node,
-            port,
+            self._next_port,
             exit_code=processes.exited.code if processes.exited else None,
             cause=self._cause(),
             fatal=scanner.errors.fatal,

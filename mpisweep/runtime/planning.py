@@ -39,7 +39,9 @@ def prepare(
 ) -> Prepared:
     """`nodes` is the allocation's size; None stands for the first run's, or 1. Raises `InputError`."""
     problems = Problems()
-    sweep = load_sweep(options.sweep, options.settings, problems)
+    sweep = load_sweep(
+        options.sweep, options.settings, problems, options.generate() if options.generate else None
+    )
     only = None
     with problems.catching():
         only = None if options.only is None else Expr(options.only, Place("--only"))
@@ -51,7 +53,7 @@ def prepare(
         nodes=first.nodes if first else allocation,
         devices_per_node=first.devices_per_node if first else devices,
         allocation_nodes=allocation,
-        cores_per_node=min(machine.cores for machine in machines),
+        cores_per_node=min(sum(map(len, machine.cores)) for machine in machines),
         cwd=os.getcwd(),
         sweep_dir=os.path.dirname(os.path.abspath(options.sweep)),
         environ=dict(environ),

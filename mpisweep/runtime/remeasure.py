@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Collection
 
-from mpisweep.core.events import Event, Measured
-from mpisweep.core.history import History, Record
+from mpisweep.core.events import Event, Launched, Measured
+from mpisweep.core.history import History
 from mpisweep.core.messages import AttemptKey, Launch
-from mpisweep.core.metrics import LogMetric
 from mpisweep.core.plan import Plan, Trial
-from mpisweep.core.samples import SampleReader, Series, merge_nodes
-from mpisweep.core.status import KEPT
+from mpisweep.core.problems import InputError
+from mpisweep.core.samples import Series, merge_nodes
 from mpisweep.host.logs import read_log
 from mpisweep.runtime.materials import Materials
-from mpisweep.store.paths import AttemptFolder
 from mpisweep.store.samples import read_samples, write_samples
 
 
 def read_series(
-    folder: AttemptFolder, node_rank: int, metrics: Mapping[str, LogMetric], processes: int
+    materials: Materials, launch: Launch, node_rank: int, names: Collection[str] | None = None
 ) -> dict[str, Series]:
-    reader = SampleReader(metrics, processes)
-    for block in read_log(folder.log(node_rank)):
+    reader = materials.sample_reader(launch, names)
+    for block in read_log(materials.folder.attempt(launch.folder).log(node_rank)):
         reader.feed(*block)
     return reader.series()
 
@@ -29,36 +28,48 @@ def read_series(
 def remeasure(plan: Plan, history: History, materials: Materials) -> list[Event]:
     events: list[Event] = []
     metrics = plan.sweep.metrics
-    digests = metrics.digests()
-    for trial in plan.trials:
-        record = history.records[trial.id]
-        if record.ended is None or record.outcome not in KEPT:
-            continue
-        changed = {name for name, digest in digests.items() if record.ended.digests.get(name) != digest}
-        measured = {name: value for name, value in record.ended.metrics.items() if name not in changed}
-        if digests != record.ended.digests:
-            measured |= _read_again(trial, record, materials, changed)
-        values = metrics.complete(measured, plan.scope(trial)) if metrics.computed or changed else measured
-        values = {name: value for name, value in values.items() if name in metrics.names}
-        if (values, digests) != (record.ended.metrics, record.ended.digests):
-            events.append(Measured(trial.id, record.attempts, values, digests))
+    digests, local = metrics.digests(), {*metrics.logged, *metrics.filed}
+    for planned in plan.trials:
+        for run in history.records[planned.id].runs.values():
+            if (
+                run.ended is None
+                or not run.kept
+                or (digests == run.ended.digests and not _computes(plan, run.ended.metrics))
+            ):
+                continue
+            trial = planned
+            with contextlib.suppress(InputError):
+                trial = plan.variant(planned, run.launched.fallback)
+            changed = {name for name in local if run.ended.digests.get(name) != digests[name]}
+            measured = {name: value for name, value in run.ended.metrics.items() if name in local - changed}
+            if digests != run.ended.digests:
+                measured |= _read_again(trial, run.launched, materials, changed)
+            values = metrics.complete(measured, plan.scope(trial))
+            if (values, digests) != (run.ended.metrics, run.ended.digests):
+                events.append(Measured(trial.id, run.launched.attempt, values, digests))
     return events
 
 
-def _read_again(trial: Trial, record: Record, materials: Materials, names: Iterable[str]) -> dict[str, float]:
-    assert record.launched is not None
-    metrics, folder = materials.metrics, materials.folder.attempt(record.launched.folder)
-    logged = {name: metrics.logged[name] for name in names if name in metrics.logged}
-    nodes = range(trial.nodes if logged else 0)
-    samples = merge_nodes(
-        (read_series(folder, node, logged, trial.devices_per_node) for node in nodes), logged
+def _computes(plan: Plan, recorded: Collection[str]) -> bool:
+    """Whether the sweep has, or had, an `expr` metric, whose inputs may have changed."""
+    metrics = plan.sweep.metrics
+    return bool(metrics.computed) or any(
+        name not in metrics.logged and name not in metrics.filed for name in recorded
     )
+
+
+def _read_again(trial: Trial, event: Launched, materials: Materials, names: set[str]) -> dict[str, float]:
+    metrics, folder = materials.metrics, materials.folder.attempt(event.folder)
+    key = AttemptKey(trial.id, event.attempt)
+    launch = Launch(
+        key, (), (), trial.values, trial.name, trial.launcher, folder=event.folder, repeat=event.repeat
+    )
+    logged = [name for name in metrics.logged if name in names]
+    nodes = range(trial.nodes if logged else 0)
+    samples = merge_nodes((read_series(materials, launch, node, logged) for node in nodes), logged)
     if folder.root.is_dir():
-        write_samples(
-            folder,
-            {name: old for name, old in read_samples(folder).items() if name in metrics.logged} | samples,
-        )
-    launch = Launch(AttemptKey(trial.id, record.attempts), (), trial.values, record.launched.folder, "", 0)
+        kept = {name: old for name, old in read_samples(folder).items() if name in metrics.logged}
+        write_samples(folder, kept | samples)
     # A file outside the attempt's folder may since have been written by another trial.
     files = {
         name: path

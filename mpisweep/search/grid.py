@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 
 from mpisweep.core.agenda import Agenda
 from mpisweep.core.events import Ruled
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.status import Status
+from mpisweep.core.values import Table
 from mpisweep.search.pruning import Pruner
+
+_LOOK_AHEAD = 1000  # waiting trials, among which one that fits the free devices is sought
 
 
 class GridSearch:
@@ -23,18 +27,23 @@ class GridSearch:
     def begin(self, agenda: Agenda) -> list[Ruled]:
         self._waiting = {trial.id for trial in agenda.open} - agenda.held
         self._queue = deque(self.order)
-        return self._drop(self._pruner.begin(trial for trial in agenda.open if trial.id not in agenda.forced))
+        return self._drop(self._pruner.begin(trial for trial in agenda.open if trial.id not in agenda.spared))
 
-    def tell(self, trial: Trial, status: Status, metrics: dict[str, float]) -> list[Ruled]:
-        return self._drop(self._pruner.tell(trial, status, metrics))
+    def tell(self, trial: Trial, status: Status, seen: Table) -> list[Ruled]:
+        return self._drop(self._pruner.tell(trial, status, seen))
 
-    def ask(self) -> Trial | None:
-        while self._queue:
+    def ask(self, fits: Callable[[Trial], bool]) -> Trial | None:
+        passed: list[Trial] = []
+        found = None
+        while self._queue and found is None and len(passed) < _LOOK_AHEAD:
             trial = self._queue.popleft()
-            if trial.id in self._waiting:
+            if trial.id in self._waiting and fits(trial):
                 self._pruner.withdraw(trial)
-                return trial
-        return None
+                found = trial
+            elif trial.id in self._waiting:
+                passed.append(trial)
+        self._queue.extendleft(reversed(passed))
+        return found
 
     def _drop(self, rulings: list[Ruled]) -> list[Ruled]:
         self._waiting.difference_update(ruling.trial for ruling in rulings)

@@ -46,7 +46,7 @@ class Pruner:
         """The trial is being launched."""
         self._open.pop(trial.id, None)
 
-    def tell(self, trial: Trial, status: Status, metrics: dict[str, float]) -> list[Ruled]:
+    def tell(self, trial: Trial, status: Status, found: Table) -> list[Ruled]:
         rulings: list[Ruled] = []
         if status is Status.OOM and self.heaviness:
             reason = f"at least as heavy as {trial.name}, which ran out of memory"
@@ -55,7 +55,7 @@ class Pruner:
         for rule in self._plan.sweep.rules:
             if rule.after is status:
                 scope = self._plan.scope(trial)
-                seen = {**scope, "world_size": scope["world_size"], **metrics}
+                seen = {**scope, "world_size": scope["world_size"], **found}
                 hit = [other for other in self._open.values() if self._holds(rule, other, seen)]
                 rulings += self._close(
                     [Ruled(other.id, Status.PRUNED, rule.reason, trial.id) for other in hit]

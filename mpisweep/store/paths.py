@@ -28,6 +28,10 @@ class OutputFolder:
     def attempt(self, name: str) -> AttemptFolder:
         return AttemptFolder(self.root / name)
 
+    def cache(self, node: int, slot: int) -> Path:
+        """For compilers, so that trials that run side by side never share one."""
+        return self.root / "caches" / f"node{node}-slot{slot}"
+
     def checkpoints(self, trial_id: str, first_attempt: int) -> Path:
         """Retries share one. A finished trial that is run again gets a new one, and so starts afresh."""
         return self.root / "checkpoints" / f"{trial_id}-{first_attempt}"

@@ -1,0 +1,37 @@
+"""Turns a finished attempt's reports and verdict into its event and its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mpisweep.core.attempt import Attempt, Verdict
+from mpisweep.core.events import Ended
+from mpisweep.core.messages import NodeInfo
+from mpisweep.core.plan import Plan
+from mpisweep.core.samples import merge_nodes
+from mpisweep.core.status import Status
+
+
+def describe_end(
+    plan: Plan, attempt: Attempt, verdict: Verdict, nodes: Sequence[NodeInfo]
+) -> tuple[Ended, dict[str, list[float]]]:
+    metrics, reports, trial = plan.sweep.metrics, attempt.reaped, attempt.task.trial
+    samples = merge_nodes((reports[node].series for node in attempt.nodes), metrics.logged)
+    measured = metrics.reduce(samples)
+    for report in reports.values():  # the node that ended last saw the files as they ended
+        measured.update(report.filed)
+    host = "" if verdict.node is None else f"{nodes[verdict.node].host}: "
+    by_limit = verdict.status in (Status.STALLED, Status.TIMEOUT)
+    ended = Ended(
+        *attempt.key,
+        verdict.status,
+        plan.secrets.hide(host + verdict.text),
+        verdict.rule,
+        start="warm" if attempt.warm else "cold",
+        wall_s=round(max(report.wall_s for report in reports.values()), 3),
+        metrics=metrics.complete(measured, plan.scope(trial)),
+        digests=metrics.digests(),
+        limit_s=getattr(trial.limits, verdict.rule) if by_limit else None,
+        node_rank=None if verdict.node is None else attempt.nodes.index(verdict.node),
+    )
+    return ended, samples

@@ -1,0 +1,83 @@
+"""The one queue from which trials are taken as devices come free.
+
+The first trial that has to wait gets nodes kept for it, and those behind it may pass only on other nodes.
+So small trials fill the gaps, and a large one is never starved.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mpisweep.core.agenda import Search
+from mpisweep.core.history import History
+from mpisweep.core.plan import Plan, Trial
+from mpisweep.core.pool import Placement, Pool
+from mpisweep.core.problems import InputError
+from mpisweep.core.status import Status
+
+
+@dataclass(frozen=True)
+class Task:
+    """One attempt to be made."""
+
+    trial: Trial
+    repeat: int = 0
+    cold: bool = False
+
+
+class Schedule:
+    def __init__(self, plan: Plan, history: History, search: Search, pool: Pool) -> None:
+        self._plan, self._history, self._search, self._pool = plan, history, search, pool
+        self.ready: list[Task] = []  # retries and repeats, which go before new trials
+        self.afresh: set[str] = set()  # trials whose earlier runs don't count
+
+    def next(self) -> tuple[Task, Placement] | None:
+        reserved: list[int] = []
+        tried: dict[tuple[int, int, str], Placement | None] = {}
+
+        def place(trial: Trial) -> Placement | None:
+            shape = trial.nodes, trial.devices_per_node, trial.launcher
+            if shape not in tried:
+                tried[shape] = self._pool.place(trial, set(reserved))
+                if tried[shape] is None and not reserved:
+                    reserved.extend(self._pool.nearest_to_free(trial))
+            return tried[shape]
+
+        for position, task in enumerate(self.ready):
+            if placement := place(task.trial):
+                return self.ready.pop(position), placement
+        trial = self._search.ask(lambda trial: place(trial) is not None)
+        if trial is None:
+            return None
+        self.ready += self._tasks(trial)
+        return self.next()
+
+    def has_work(self) -> bool:
+        return bool(self.ready) or self._search.ask(lambda _: True) is not None
+
+    def _tasks(self, trial: Trial) -> list[Task]:
+        """What is left of a trial, carrying on from the values that `fallback` had reached."""
+        record = self._history.records[trial.id]
+        first = record.runs.get(0)
+        if first is None or trial.id in self.afresh or not self._pool.is_ours(first.launched.hardware, trial):
+            return [Task(trial)]
+        good = {run.launched.repeat for run in record.good_runs}
+        if first.kept and 0 not in good:
+            return [Task(trial)]
+        try:
+            changed = self._plan.variant(
+                trial, (first.ended and first.ended.fallback_to) or first.launched.fallback
+            )
+        except InputError:
+            return [Task(trial)]
+        if self._pool.too_large(changed) or (changed.fallback and not self._plan.sweep.fallback):
+            return [Task(trial)]
+        repeats = range(self._plan.sweep.repeats if 0 in good else 1)
+        return [Task(changed, repeat) for repeat in repeats if repeat not in good]
+
+    def follow(self, task: Task, status: Status) -> None:
+        """After a run's last attempt. The other repeats start once the first is `ok`."""
+        if status is Status.OK and task.repeat == 0:
+            self.ready += [Task(task.trial, repeat) for repeat in range(1, self._plan.sweep.repeats)]
+        elif status not in (Status.OK, Status.INFRA, Status.INTERRUPTED):
+            self.ready = [waiting for waiting in self.ready if waiting.trial.id != task.trial.id]

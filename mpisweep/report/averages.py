@@ -1,0 +1,77 @@
+"""`objective.mean_over`: the trials that differ only in those axes, seen as one configuration."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mpisweep.core.history import Record, Run, mean_and_spread
+from mpisweep.core.status import Status
+from mpisweep.core.values import Table, fingerprint
+
+
+@dataclass
+class Averaged(Record):
+    """It has its first good trial's id, command and folder."""
+
+    members: list[Record] = field(default_factory=list)
+    expected: int = 0  # how many trials a whole configuration has
+
+    @property
+    def good(self) -> list[Record]:
+        return [member for member in self.members if member.status is Status.OK]
+
+    @property
+    def complete(self) -> bool:
+        return sum(self.plan.objective in member.metrics for member in self.good) >= self.expected
+
+    @property
+    def point(self) -> Table:
+        return self._without_averaged(super().point)
+
+    @property
+    def params(self) -> Table:
+        first = self._without_averaged(super().params)
+        others = [member.params for member in self.good]
+        return {name: value for name, value in first.items() if all(o.get(name) == value for o in others)}
+
+    def _without_averaged(self, values: Table) -> Table:
+        return {name: value for name, value in values.items() if name not in self.plan.mean_over}
+
+    @property
+    def good_runs(self) -> list[Run]:
+        return [run for member in self.good for run in member.good_runs]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return mean_and_spread([member.metrics for member in self.good])[0]
+
+    @property
+    def spread(self) -> dict[str, float]:
+        return mean_and_spread([member.metrics for member in self.good])[1]
+
+    @property
+    def reason(self) -> str:
+        if self.good and not self.complete:
+            return f"only {len(self.good)} of {self.expected} trials are ok"
+        return super().reason
+
+
+def averaged(records: list[Record], expected: int) -> list[Record]:
+    configurations: list[Record] = []
+    for members in by_configuration(records):
+        first = next((member for member in members if member.status is Status.OK), members[0])
+        attempts = sum(member.attempts for member in members)
+        configurations.append(
+            Averaged(**{**vars(first), "attempts": attempts}, members=members, expected=expected)
+        )
+    return configurations
+
+
+def by_configuration(records: list[Record]) -> list[list[Record]]:
+    """A trial that `fallback` changed is no longer the same configuration as one that it didn't."""
+    alike: dict[tuple[int, str], list[Record]] = {}
+    for record in records:
+        key = {**record.plan.constants, **record.point}
+        key = {name: value for name, value in key.items() if name not in record.plan.mean_over}
+        alike.setdefault((id(record.plan), fingerprint(key)), []).append(record)
+    return list(alike.values())
