@@ -6,7 +6,7 @@ import pytest
 
 from mpisweep.cli.main import main
 
-SCRIPT = ["mkdir ${trial_dir}/dumps", "printf '%s on %s' \"$(cat said.txt)\" ${node_rank}", "exit 0"]
+SCRIPT = ["mkdir -p ${trial_dir}/dumps", "printf '%s on %s' \"$(cat said.txt)\" ${node_rank}", "exit 0"]
 
 
 def exporting(sweep, said):
