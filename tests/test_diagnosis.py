@@ -134,7 +134,7 @@ class TestFatal:
         "text",
         [
             "CUDA out of memory\n",
-            "ValueError: printed by the program\n",
+            "ValueError: printed by the program\nloading the next shard\n",
             "RuntimeError: CUDA out of memory, retrying with a smaller batch\n",
             "Exception ignored in: <function f>\n" + traceback(OOM),
             "Exception in thread Thread-1:\n" + traceback(OOM, "run"),
@@ -149,6 +149,9 @@ class TestFatal:
     )
     def test_never_for_what_may_be_survived(self, text: str) -> None:
         assert read(text).fatal is None
+
+    def test_an_exception_as_the_last_line_needs_no_traceback(self) -> None:
+        assert status(read("step 1 loss 2.5\nRuntimeError: shapes differ\n").fatal) == "failed"
 
     def test_never_in_a_healthy_run(self) -> None:
         for case in CASES[:68]:

@@ -127,7 +127,7 @@ def test_a_stall_lowers_the_limit_too(tree):
 
 
 def test_a_success_rules_out_more_recomputation_and_names_a_winner(tree):
-    tree.dynapipe(*SMALL_GRID, "--winners")
+    tree.dynapipe(*SMALL_GRID)
     assert tried(tree, "seq", "mbs") == [(512, 1), (512, 2), (512, 4), (1024, 1), (1024, 2)]
     assert set(tried(tree, "recompute")) == {("none",)}
     pruned = [one for one in tree.rows() if one["status"] == "pruned"]

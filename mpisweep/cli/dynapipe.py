@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shown.add_argument("--emit", action="store_true", help="print the equivalent sweep file")
     add("--json", action="store_true", help="with --plan: print one object a line for each run")
     add("--nodes", type=run.count, metavar="N", help="with --plan: the allocation (default: what runs need)")
-    add("--winners", action="store_true", help="rank runs by step time; one that logs none has failed")
+
     run.add_arguments(_OptionsOnly(parser))
     for title, options in {"experiment": EXPERIMENT, **LAYERS}.items():
         group = parser.add_argument_group(f"{title.removesuffix('_config')} options of run_experiment.py")
@@ -90,4 +90,4 @@ def _translate(arguments: argparse.Namespace) -> tuple[Table, int]:
     experiment = read_experiment(arguments.experiment_name, flags)
     for warning in experiment.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    return build_sweep(experiment, arguments.winners), most_nodes(experiment)
+    return build_sweep(experiment), most_nodes(experiment)

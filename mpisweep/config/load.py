@@ -148,7 +148,7 @@ def _objective(model: SweepModel, compiler: Compiler) -> Objective | None:
         compiler.refuse(("objective",), "it needs either `minimize` or `maximize`", "Give exactly one.")
         return None
     metric = given.minimize or given.maximize or ""
-    return Objective(metric, given.minimize is None, tuple(given.per), tuple(given.mean_over))
+    return Objective(metric, given.minimize is None, tuple(given.per), tuple(given.mean_over), given.required)
 
 
 def _rules(model: SweepModel, compiler: Compiler) -> tuple[Rule, ...]:

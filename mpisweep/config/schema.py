@@ -108,6 +108,7 @@ class ObjectiveModel(_Model):
     maximize: str | None = None
     per: Texts = []
     mean_over: Texts = []
+    required: bool = True
 
 
 class FallbackModel(_Model):

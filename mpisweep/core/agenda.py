@@ -57,7 +57,7 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
         bool(objective and objective.maximize),
         list(objective.per) if objective else [],
         list(objective.mean_over) if objective else [],
-        list(sweep.relative),
+        bool(objective and objective.required and objective.metric not in sweep.relative),
         sweep.repeats,
     )
     return events + ([planned] if planned != history.plan else [])

@@ -15,7 +15,6 @@ from mpisweep.core.agenda import Search, close_abandoned, make_agenda, plan_even
 from mpisweep.core.attempt import Attempt, Verdict
 from mpisweep.core.baseline import Baselines
 from mpisweep.core.diagnosis import Weight
-from mpisweep.core.ending import describe_end
 from mpisweep.core.events import Event, Launched, Ruled, RunEnded
 from mpisweep.core.fallback import Ladder
 from mpisweep.core.history import History
@@ -33,6 +32,7 @@ from mpisweep.core.messages import (
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.pool import Placement, Pool
 from mpisweep.core.problems import InputError
+from mpisweep.core.recording import describe_end, launched
 from mpisweep.core.retry import Patience, Retries
 from mpisweep.core.schedule import Schedule, Task
 from mpisweep.core.status import KEPT, ExitStatus, Status
@@ -154,20 +154,11 @@ class Coordinator:
 
     def _launch(self, task: Task, placement: Placement) -> None:
         pool, trial, nodes = self.pool, task.trial, list(placement)
-        record, hide = self._history.records[trial.id], self._plan.secrets.hide
+        record = self._history.records[trial.id]
         key, carried_on = AttemptKey(trial.id, record.attempts + 1), record.unfinished(task.repeat)
         slots = tuple(placement.values())
-        event = Launched(
-            *key,
-            folder="",
-            hosts=[pool.nodes[node].host for node in nodes],
-            hardware=pool.hardware(nodes),
-            size=[trial.nodes, trial.devices_per_node],
-            launcher=trial.launcher,
-            repeat=task.repeat,
-            fallback=hide(strict_json(trial.fallback)),
-            derived=hide(strict_json(trial.derived)) if trial.fallback else {},
-        )
+        hosts = [pool.nodes[node].host for node in nodes]
+        event = launched(self._plan, trial, key.number, hosts, pool.hardware(nodes), task.repeat)
         order = Launch(
             key,
             nodes=as_ranges(nodes),
@@ -179,6 +170,7 @@ class Coordinator:
             master_port=pool.take(placement),
             cold=task.cold or bool(self._retries.cold_because),
             repeat=task.repeat,
+            fallback=trial.fallback,
             first_attempt=carried_on.first_attempt if carried_on else key.number,
             tries=carried_on.tries + 1 if carried_on else 1,
         )

@@ -44,7 +44,7 @@ class Planned:
     maximize: bool = False
     per: list[str] = field(default_factory=list)
     mean_over: list[str] = field(default_factory=list)
-    relative: list[str] = field(default_factory=list)  # the metrics that need a baseline
+    required: bool = True  # whether a run without the objective has failed
     repeats: int = 1
 
 

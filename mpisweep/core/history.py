@@ -59,7 +59,7 @@ class Run:
     def _lacks_objective(self, plan: Planned) -> bool:
         if self.ended is None or self.ended.status is not Status.OK or plan.objective is None:
             return False
-        return plan.objective not in self.ended.metrics and plan.objective not in plan.relative
+        return plan.required and plan.objective not in self.ended.metrics
 
 
 def mean_and_spread(tables: list[dict[str, float]]) -> tuple[dict[str, float], dict[str, float]]:

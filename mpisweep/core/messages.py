@@ -104,6 +104,7 @@ class Launch:
     repeat: int = 0
     first_attempt: int = 1  # of its run; attempts that share it share a checkpoint folder
     tries: int = 1  # its run's attempts, this one included
+    fallback: Table = field(default_factory=dict)  # those of its values that `fallback` has changed
 
     def slots_of(self, node_rank: int) -> tuple[int, ...]:
         return self.slots[node_rank % len(self.slots)]

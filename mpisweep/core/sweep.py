@@ -92,6 +92,7 @@ class Objective:
     maximize: bool = False
     per: tuple[str, ...] = ()
     mean_over: tuple[str, ...] = ()
+    required: bool = True
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import shutil
+from dataclasses import replace
 
-from mpisweep.core.events import Ended, Event, Launched
+from mpisweep.core.events import Ended, Event
 from mpisweep.core.history import History
 from mpisweep.core.plan import Plan
+from mpisweep.core.recording import launched
 from mpisweep.core.status import Status
 from mpisweep.runtime.export import finished_elsewhere
 from mpisweep.store.paths import OutputFolder
@@ -16,13 +18,13 @@ def adopt(plan: Plan, history: History, folder: OutputFolder, hardware: str) -> 
     """Each becomes a first attempt with a copy of its log. Its hardware is taken to be this run's."""
     events: list[Event] = []
     for trial in plan.trials if plan.sweep.export else ():
-        log = None if history.records[trial.id].attempts else finished_elsewhere(plan, trial)
-        if log:
+        found = None if history.records[trial.id].attempts else finished_elsewhere(plan, trial)
+        if found:
+            variant, log = found
             name = folder.attempt_name(trial.id, trial.name, 1)
             attempt = folder.attempt(name)
             attempt.root.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(log, attempt.log(0))
-            size = [trial.nodes, trial.devices_per_node]
-            events.append(Launched(trial.id, 1, name, [], hardware, size, launcher=trial.launcher))
+            events.append(replace(launched(plan, variant, 1, [], hardware), folder=name))
             events.append(Ended(trial.id, 1, Status.OK, f"finished earlier, by {log}", "adopted"))
     return events

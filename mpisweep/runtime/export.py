@@ -15,12 +15,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from mpisweep.core.fallback import Ladder
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.problems import InputError
 from mpisweep.core.samples import matches
 from mpisweep.core.sweep import Export
-from mpisweep.core.template import fill
-from mpisweep.core.values import Table
 from mpisweep.host.logs import read_log
 from mpisweep.store.paths import AttemptFolder
 
@@ -28,7 +27,6 @@ _MARK = ".mpisweep"
 _PARTIAL = ".mpisweep.partial"
 _CHUNK = 1 << 20
 _NODE_FOLDER = re.compile(r"node\d+")
-_MOST_FALLBACKS = 1000
 
 
 def export_attempt(plan: Plan, trial: Trial, attempt: AttemptFolder) -> None:
@@ -60,37 +58,30 @@ def export_attempt(plan: Plan, trial: Trial, attempt: AttemptFolder) -> None:
     os.replace(folder / _PARTIAL, log)
 
 
-def finished_elsewhere(plan: Plan, trial: Trial) -> Path | None:
-    """The log of another runner's success at this trial, or at what `fallback` would make of it."""
+def finished_elsewhere(plan: Plan, trial: Trial) -> tuple[Trial, Path] | None:
+    """Another runner's success at this trial, or at what `fallback` would make of it, and its log."""
     export = plan.sweep.export
     if export is None or not plan.sweep.watch.phrases.get("done"):
         return None
     seen = set()
     with contextlib.suppress(OSError, InputError):
-        for variant in itertools.islice(_with_fallbacks(plan, trial), _MOST_FALLBACKS):
+        for variant in _with_fallbacks(plan, trial):
             log = _folder(plan, variant, export) / export.log
             if log in seen or not log.is_file() or not _is_foreign(log):
                 break
             if _shows_success(plan, log):
-                return log
+                return variant, log
             seen.add(log)
     return None
 
 
 def _with_fallbacks(plan: Plan, trial: Trial) -> Iterator[Trial]:
     """The trial, and what it would become if each attempt made progress and then fell back."""
-    yield trial
-    fallback, variant = plan.sweep.fallback, trial
-    while fallback:
-        changes: Table = {}
-        for status in sorted(fallback.on):
-            scope = plan.names.scope({"status": status.value, "progress_count": 1}, variant.values)
-            if fallback.test is None or fallback.test(scope):
-                changes = {name: fill(change, scope.evaluate) for name, change in fallback.changes.items()}
-        if not changes:
-            return
-        variant = plan.variant(trial, variant.fallback | changes)
+    ladder, statuses = Ladder(plan), sorted(plan.sweep.fallback.on if plan.sweep.fallback else ())
+    variant: Trial | None = trial
+    while variant:
         yield variant
+        variant = next(filter(None, [ladder.next(variant, status, 1) for status in statuses]), None)
 
 
 def _folder(plan: Plan, trial: Trial, export: Export) -> Path:

@@ -186,7 +186,8 @@ class Leader:
         plan = self._prepared.plan
         try:
             if plan.sweep.export:
-                export_attempt(plan, self._trials[launch.key.trial], self._folder.attempt(launch.folder))
+                trial = plan.variant(self._trials[launch.key.trial], launch.fallback)
+                export_attempt(plan, trial, self._folder.attempt(launch.folder))
         except OSError as error:  # the result itself is safe in the output folder
             self._console.say(f"warning: {launch.name} can't be exported: {error}")
 

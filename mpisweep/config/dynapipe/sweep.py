@@ -37,8 +37,8 @@ _TAKEN = {
 } - OPTIONS.keys()
 
 
-def build_sweep(experiment: Experiment, winners: bool = False) -> Table:
-    """With `winners`, the sweep has an objective. Raises `InputError`."""
+def build_sweep(experiment: Experiment) -> Table:
+    """Raises `InputError`."""
     problems = Problems()
     check_runs(experiment, problems)
     builder = _Builder(experiment)
@@ -50,6 +50,7 @@ def build_sweep(experiment: Experiment, winners: bool = False) -> Table:
     objective = {
         "minimize": "step_time_s",
         "per": [*formulas.SEQUENCE_LENGTHS[model], "tokens_per_global_batch"],
+        "required": False,  # a success phrase is enough, as it always was
     }
     sweep = {
         "name": experiment.name.replace("/", "-"),
@@ -67,7 +68,7 @@ def build_sweep(experiment: Experiment, winners: bool = False) -> Table:
         "watch": running.watch(dynamic),
         "fallback": running.LADDER if dynamic else None,
         "log_format": "megatron",
-        "objective": objective if winners else None,
+        "objective": objective,
         "prune": {"rules": grid.rules(model)} if experiment.is_grid else None,
         "export": {"folder": _FOLDER.replace("{", "${"), "log": _LOG},
     }

@@ -155,8 +155,7 @@ class Tracebacks:
         self._last = finding = self._finding(cause, _KINDS.get(self._lead, Kind.HANDLED), line)
         if self._lead is Lead.NONE:
             finding.hooked, finding.uncaught = line.hooked, line.hooked or self._uncaught
-            convincing = traced or line.hooked or cause.rule != "exception"
-            finding.dying = convincing and _EXIT_BARRIER not in line.text
+            finding.dying = _EXIT_BARRIER not in line.text
         if self._lead is not Lead.IGNORED:
             self._findings.add(finding)
 

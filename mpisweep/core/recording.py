@@ -1,15 +1,34 @@
-"""Turns a finished attempt's reports and verdict into its event and its samples."""
+"""The events that record an attempt: its launch, and its end with its samples."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from mpisweep.core.attempt import Attempt, Verdict
-from mpisweep.core.events import Ended
+from mpisweep.core.events import Ended, Launched
 from mpisweep.core.messages import NodeInfo
-from mpisweep.core.plan import Plan
+from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.samples import merge_nodes
 from mpisweep.core.status import Status
+from mpisweep.core.values import strict_json
+
+
+def launched(
+    plan: Plan, trial: Trial, attempt: int, hosts: list[str], hardware: str, repeat: int = 0
+) -> Launched:
+    """Still without its folder, command and code."""
+    return Launched(
+        trial.id,
+        attempt,
+        folder="",
+        hosts=hosts,
+        hardware=hardware,
+        size=[trial.nodes, trial.devices_per_node],
+        launcher=trial.launcher,
+        repeat=repeat,
+        fallback=plan.secrets.hide(strict_json(trial.fallback)),
+        derived=plan.secrets.hide(strict_json(trial.derived)) if trial.fallback else {},
+    )
 
 
 def describe_end(
