@@ -68,6 +68,7 @@ class Simulation:
         self.history = history or History()
         self.launches, self.notes, self.rounds = [], [], 0
         self.started_at = {}
+        self.between_rounds = lambda: None
         self._journal, self._devices = journal, devices
         self._ports = itertools.count(20000)
         infos = [
@@ -102,6 +103,7 @@ class Simulation:
                     assert not self._busy
                     return order.exit_status
                 self._launch(order) if isinstance(order, Launch) else self._end(order)
+            self.between_rounds()
             reports = self._next_reports()
 
     def _record(self, events):

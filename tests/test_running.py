@@ -115,6 +115,13 @@ def test_samples_come_from_any_node_and_count_once(sweep):
         assert row["samples"] == {"loss": [1, 1 / 2, 1 / 3, 1 / 4]}
 
 
+def test_series_too_long_to_send_are_read_from_the_logs(sweep):
+    capped = "import sys; from mpisweep.runtime import part; part._SAMPLES_IN_ALL = 6; "
+    capped += "from mpisweep.cli.main import main; sys.exit(main(sys.argv[1:]))"
+    sweep.acts({"a": ["steps 2", "steps 5", "steps 5"]}).run(ranks=3, program=["-c", capped])
+    assert sweep.rows()[0]["samples"] == {"loss": [1 / step for step in range(1, 6)]}
+
+
 def test_metrics_from_files_and_expressions_and_a_stale_file_never_counts(sweep):
     code = "import sys; [open(p, 'w').write('{\"eval\": {\"acc\": 0.5}}') for p in sys.argv[2:]]"
     sweep.write(

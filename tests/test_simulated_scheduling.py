@@ -1,5 +1,6 @@
 """Packing, repeats, fallback, baselines and averages, on simulated nodes."""
 
+import contextlib
 import random
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulation import TIMED, Fate, Simulation, plan_of
 
+from mpisweep.core.history import History
 from mpisweep.core.problems import InputError
 from mpisweep.core.status import KEPT, Status
 from mpisweep.report.ranking import rank
@@ -56,6 +58,28 @@ def test_a_large_trial_is_not_starved_and_small_ones_fill_the_other_nodes(folder
     simulation.run()
     order = [launch.values["n"] for launch in simulation.launches]
     assert 6 < order.index(6) < 20
+
+
+def test_a_trial_is_given_up_for_taking_the_job_down_only_after_it_has_run_alone(folder):
+    plan, history = plan_of(folder, 1, grid={"n": [1, 2, 3]}, pack=True), History()
+
+    class JobDown(Exception):
+        pass
+
+    def bomb_goes_off():
+        if history.current()[1].status is Status.RUNNING:
+            raise JobDown
+
+    for _ in range(4):
+        simulation = Simulation(plan, 1, lambda *_: Fate("ok"), history=history, devices=4)
+        simulation.between_rounds = bomb_goes_off
+        with contextlib.suppress(JobDown):
+            simulation.run()
+    assert [(record.status, record.attempts) for record in history.current()] == [
+        ("ok", 3),
+        ("failed", 3),
+        ("ok", 3),
+    ]
 
 
 def test_repeats_give_a_mean_and_a_spread_and_can_be_raised_later(folder):

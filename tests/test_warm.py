@@ -221,7 +221,10 @@ def test_a_command_that_is_not_python_runs_under_torchrun_with_its_lines_kept_ap
         'for n in 1 2 3; do printf "loss "; sleep 0.05; echo 0.5; done; echo "$RANK/$WORLD_SIZE" >> ranks.txt'
     )
     metrics = {"loss": {"regex": r"^loss (\S+)$", "reduce": "mean"}}
-    output = sweep.write(command=["sh", "-c", script], devices_per_node=2, metrics=metrics).run(ranks=2)
+    (temporary := sweep.folder / "tmp").mkdir()
+    sweep.write(command=["sh", "-c", script], devices_per_node=2, metrics=metrics)
+    output = sweep.run(ranks=2, env={"TMPDIR": str(temporary)})
+    assert list(temporary.iterdir()) == []
     assert sorted(sweep.lines("ranks.txt")) == ["0/4", "1/4", "2/4", "3/4"]
     assert (sweep.rows()[0]["start"], sweep.rows()[0]["samples"]) == ("cold", {"loss": [0.5] * 3})
     assert "starting cold" not in output

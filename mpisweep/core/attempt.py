@@ -37,7 +37,7 @@ class Attempt:
         self._head = task.trial.launcher == "head"
         self._cleared_up = False
         self.reaped: dict[int, Reaped] = {}  # in the order of arrival
-        self._watcher = Watcher(task.trial.limits, len(placement), by_marks)
+        self.watcher = Watcher(task.trial.limits, len(placement), by_marks)
         self._end_at: float | None = None  # set by a failure
         self._expired: Expiry | None = None
         self._stopped = ""
@@ -51,13 +51,9 @@ class Attempt:
     def warm(self) -> bool:
         return any(report.warm for report in self.reaped.values())
 
-    @property
-    def marks(self) -> int:
-        return self._watcher.marks
-
     def see(self, report: Progress | Failing | Reaped, now: float) -> None:
         if isinstance(report, Progress):
-            self._watcher.see(report, now)
+            self.watcher.see(report, now)
         elif isinstance(report, Failing):
             self._fail(report.cause, now)
         else:
@@ -84,7 +80,7 @@ class Attempt:
             return None
         if self._end_at is not None:
             return self._end_at
-        expiry = self._watcher.next_expiry()
+        expiry = self.watcher.next_expiry()
         return expiry.at if expiry else None
 
     def order(self, now: float) -> End | None:
@@ -98,7 +94,7 @@ class Attempt:
         self._ordered = True
         if self._end_at is not None:
             return End(self.key, _HEAD_GRACE_S if self._head else 0.0)
-        self._expired = None if self._stopped else self._watcher.next_expiry()
+        self._expired = None if self._stopped else self.watcher.next_expiry()
         return End(self.key, _HEAD_GRACE_S if self._head else _GRACE_S, evidence=not self._stopped)
 
     def verdict(self) -> Verdict:
@@ -127,7 +123,7 @@ class Attempt:
         suspects = {
             rank: report
             for rank, report in enumerate(reports)
-            if report.exit_code is not None or not self._watcher.outlived(report.node)
+            if report.exit_code is not None or not self.watcher.outlived(report.node)
         }
         if self._expired and not any(report.fatal or report.exit_code for report in suspects.values()):
             return {}  # a limit ended it, and no process seemed to be dying

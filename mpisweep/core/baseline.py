@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterable
 
 from mpisweep.core.events import Compared
+from mpisweep.core.functions import Refusal
 from mpisweep.core.history import History, Record
 from mpisweep.core.metrics import finite
 from mpisweep.core.plan import Plan, Trial
@@ -23,10 +24,12 @@ class Baselines:
         bases: dict[str, tuple[Trial, Table]] = {}
         for trial_id, point in points if wanted else ():
             scope = plan.names.scope(point)
-            with contextlib.suppress(Exception):  # a point that lacks one of the names is no baseline
+            with contextlib.suppress(Refusal, InputError):  # a point that lacks a name is no baseline
                 if all(scope[name] == value for name, value in wanted.items()):
                     bases.setdefault(self._others(point), (trials[trial_id], point))
-        self._base = {t.id: found for t in plan.trials if (found := bases.get(self._others(t.point)))}
+        self._base = {
+            t.id: found for t in plan.trials if bases and (found := bases.get(self._others(t.point)))
+        }
         self._dependants: dict[str, list[Trial]] = {}
         for trial_id, (base, _) in self._base.items():
             self._dependants.setdefault(base.id, []).append(trials[trial_id])

@@ -197,9 +197,11 @@ class Coordinator:
         self._judge_nodes(attempt, verdict)
 
         progress = (
-            attempt.marks if self._plan.sweep.watch.progress else max(map(len, samples.values()), default=0)
+            attempt.watcher.marks
+            if self._plan.sweep.watch.progress
+            else max(map(len, samples.values()), default=0)
         )
-        if again := self._again(task, verdict, attempt.warm, progress):
+        if again := self._again(attempt, verdict, progress):
             changed = again.trial.fallback if again.trial is not task.trial else {}
             self._record(
                 replace(ended, final=False, fallback_to=self._plan.secrets.hide(strict_json(changed)))
@@ -216,9 +218,12 @@ class Coordinator:
             count = self._plan.sweep.give_up_after
             self._halt = RunEnded(ExitStatus.NO_RESULT, f"{count} trials failed alike before any succeeded")
 
-    def _again(self, task: Task, verdict: Verdict, warm: bool, progress: int) -> Task | None:
+    def _again(self, attempt: Attempt, verdict: Verdict, progress: int) -> Task | None:
         """A further attempt, if the verdict doesn't stand. Later repeats keep the first one's values."""
-        retry = self._retries.judge(f"{task.trial.id}/{task.repeat}", verdict, warm, progressed=progress > 0)
+        task = attempt.task
+        retry = self._retries.judge(
+            f"{task.trial.id}/{task.repeat}", verdict, attempt.warm, attempt.watcher.stepped
+        )
         if self._retries.cold_because:
             self._say(f"starting cold from here on: {self._retries.cold_because}")
         if retry:

@@ -23,8 +23,13 @@ class Pool:
         self.faults: Counter[int] = Counter()
         self._free = [set(range(node.devices or 1)) for node in nodes]
         self._in_a_row: Counter[int] = Counter()
+        self._placed = 0
         self._sizes = Counter(node.devices for node in nodes)
         self._kinds = {node.hardware for node in nodes}
+
+    @property
+    def idle(self) -> bool:
+        return self._placed == 0
 
     def too_large(self, trial: Trial) -> str:
         """Why the trial can't run here, or nothing."""
@@ -73,9 +78,11 @@ class Pool:
         """Marks the devices as used, and gives the first node's port."""
         for node, slots in placement.items():
             self._free[node].difference_update(slots)
+        self._placed += 1
         return self.ports[next(iter(placement))].popleft()
 
     def release(self, placement: Placement) -> None:
+        self._placed -= 1
         for node, slots in placement.items():
             self._free[node].update(slots)
 

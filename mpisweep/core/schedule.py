@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mpisweep.core.agenda import Search
+from mpisweep.core.agenda import MOST_KILLS, Search
 from mpisweep.core.history import History
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.pool import Placement, Pool
@@ -30,27 +30,40 @@ class Schedule:
         self._plan, self._history, self._search, self._pool = plan, history, search, pool
         self.ready: list[Task] = []  # retries and repeats, which go before new trials
         self.afresh: set[str] = set()  # trials whose earlier runs don't count
+        self._alone = False  # the last trial to start must have no company
 
     def next(self) -> tuple[Task, Placement] | None:
-        reserved: list[int] = []
+        if self._alone and not self._pool.idle:
+            return None
+        reserved: set[int] = set()
         tried: dict[tuple[int, int, str], Placement | None] = {}
 
         def place(trial: Trial) -> Placement | None:
+            if self._is_suspect(trial) and not self._pool.idle:
+                reserved.update(range(len(self._pool.nodes)))
+                tried.clear()
+                return None
             shape = trial.nodes, trial.devices_per_node, trial.launcher
             if shape not in tried:
-                tried[shape] = self._pool.place(trial, set(reserved))
+                tried[shape] = self._pool.place(trial, reserved)
                 if tried[shape] is None and not reserved:
-                    reserved.extend(self._pool.nearest_to_free(trial))
+                    reserved.update(self._pool.nearest_to_free(trial))
             return tried[shape]
 
         for position, task in enumerate(self.ready):
             if placement := place(task.trial):
+                self._alone = self._is_suspect(task.trial)
                 return self.ready.pop(position), placement
         trial = self._search.ask(lambda trial: place(trial) is not None)
         if trial is None:
             return None
         self.ready += self._tasks(trial)
         return self.next()
+
+    def _is_suspect(self, trial: Trial) -> bool:
+        """Before a trial is given up for taking the job down, it runs alone, so the blame is its own."""
+        runs = self._history.records[trial.id].runs.values()
+        return any(not run.kept and run.kills >= MOST_KILLS - 1 for run in runs)
 
     def has_work(self) -> bool:
         return bool(self.ready) or self._search.ask(lambda _: True) is not None

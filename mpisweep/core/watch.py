@@ -92,6 +92,10 @@ class Watcher:
         return report.marks if self._by_marks else report.samples if self._by_samples else report.output
 
     @property
+    def stepped(self) -> bool:
+        return any(report.steps for report in self._latest.values())
+
+    @property
     def marks(self) -> int:
         return max((report.marks for report in self._latest.values()), default=0)
 

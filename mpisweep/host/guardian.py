@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import shutil
 import signal
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,6 +45,9 @@ def guard(job: Job, rank: Channel, warm: WarmStart | None) -> Callable[[], None]
         rank.send(LogFailed(error.strerror or str(error)))
         rank.send(Gone())
         os._exit(0)
+    if job.launcher == "torchrun":  # left to itself, it leaves a temporary folder behind each time
+        with contextlib.suppress(OSError):
+            job = replace(job, scratch=tempfile.mkdtemp(prefix="mpisweep-"))
     from_job, to_guardian = Channel.pair()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     first = os.fork()
@@ -115,6 +120,8 @@ class _Guardian:
         leftover = "" if cleared else "a trial's process could not be killed"
         if self._job.idle_memory and self._rank.fileno() in self._channels:
             leftover = self._job.idle_memory.wait() or leftover
+        if self._job.scratch:
+            shutil.rmtree(self._job.scratch, ignore_errors=True)
         self._rank.send(Gone(leftover))
         os._exit(0)
 

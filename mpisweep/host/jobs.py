@@ -55,6 +55,7 @@ class Job:
     idle_memory: IdleMemory | None = None
     marker: str = ""  # under `head`: the value by which its processes are known on any node
     placed: frozenset[str] = frozenset()  # variables that a resident process needn't share with it
+    scratch: str = ""  # a temporary folder for torchrun, which the guardian makes and removes
 
     @property
     def starts_workers(self) -> bool:

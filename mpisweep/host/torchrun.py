@@ -49,7 +49,9 @@ def worker_handler() -> Any:
     return handler if hasattr(handler, "_popen") else None
 
 
-def run(command: list[str], processes: int, meeting: Rendezvous, guardian: Channel, start: Start) -> None:
+def run(
+    command: list[str], processes: int, meeting: Rendezvous, scratch: str, guardian: Channel, start: Start
+) -> None:
     from torch.distributed import run as torchrun
 
     if handler := worker_handler():
@@ -58,6 +60,7 @@ def run(command: list[str], processes: int, meeting: Rendezvous, guardian: Chann
     if meeting.node_rank:
         _wait_for_port(meeting.address, meeting.port)
     given = options(meeting.nodes, processes, meeting.node_rank, meeting.address, meeting.port)
+    given += [f"--log-dir={scratch}"] if scratch else []
     torchrun.main(["--monitor-interval=0.02", *given, *escaped(command)])
 
 
@@ -115,12 +118,13 @@ class _Worker:
 
 
 def cold_arguments(job: Job, guardian: Channel, pipes: list[int]) -> list[str]:
-    return [json.dumps([job.devices, astuple(job.meeting), guardian.fileno(), pipes]), *job.each[0].command]
+    settings = [job.devices, astuple(job.meeting), job.scratch, guardian.fileno(), pipes]
+    return [json.dumps(settings), *job.each[0].command]
 
 
 def main() -> None:
     """A cold start: a new interpreter for torchrun, and another for each worker."""
-    (processes, meeting, guardian, pipes), command = json.loads(sys.argv[1]), sys.argv[2:]
+    (processes, meeting, scratch, guardian, pipes), command = json.loads(sys.argv[1]), sys.argv[2:]
     started = []  # a `Popen` that is let go reaps its process behind our back
 
     def start(local_rank: int, env: dict[str, str]) -> int:
@@ -132,4 +136,4 @@ def main() -> None:
             os.close(output)
         return started[-1].pid
 
-    run(command, processes, Rendezvous(*meeting), Channel(guardian), start)
+    run(command, processes, Rendezvous(*meeting), scratch, Channel(guardian), start)

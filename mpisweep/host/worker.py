@@ -110,7 +110,7 @@ def _run_torchrun(job: Job, guardian: Channel, workers: list[tuple[int, Channel]
 
     code = 0
     try:
-        torchrun.run(job.each[0].command, job.devices, job.meeting, guardian, start)
+        torchrun.run(job.each[0].command, job.devices, job.meeting, job.scratch, guardian, start)
     except BaseException:
         traceback.print_exc()
         code = 1

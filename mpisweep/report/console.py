@@ -56,7 +56,6 @@ class Console:
             self.say(
                 f"resuming: {len(finished)} finished ({counts(finished) or 'none'}), {len(to_run)} to go"
             )
-        self._began = time.monotonic()
         for warning in warnings:
             self.say(f"warning: {warning}")
         self.show([event for event in events if isinstance(event, Ruled) or _was_open(event)], [])
@@ -92,6 +91,8 @@ class Console:
         launched = self._launches.pop(key) if key in self._launches else record.run_of(event.attempt).launched
         run = Run(launched, replace(event, final=True))
         status = run.outcome(plan)
+        if not self._began and event.wall_s is not None:  # preloading, before that, is paid only once
+            self._began = time.monotonic() - event.wall_s
         facts = [f"{span(event.wall_s)} {event.start}"] if event.wall_s is not None else []
         if event.fallback_to:
             facts.append(f"trying again with {describe(event.fallback_to)}")
@@ -104,10 +105,10 @@ class Console:
         self._line(status, "  ".join(filter(None, parts)))
 
     def _time_left(self) -> list[str]:
-        """At the pace of this run so far, which takes in packing, repeats and start-up alike."""
+        """At the pace of this run so far, which takes in packing, repeats and retries alike."""
         self._trials_run += 1
         each_s = (time.monotonic() - self._began) / self._trials_run
-        return [f"about {span(each_s * len(self._left))} left"] if self._left else []
+        return [f"about {span(each_s * len(self._left))} left"] if self._left and self._began else []
 
     def _name(self, launched: Launched) -> str:
         repeats = self._history.plan.repeats

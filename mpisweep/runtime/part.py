@@ -154,7 +154,8 @@ class Part:
             warning=processes.gone.leftover if processes.gone else "",
         )
         series = scanner.samples.series()
-        if sum(len(one.values) for one in series.values()) > _SAMPLES_IN_ALL // self._launch.values["nodes"]:
+        nodes = self._launch.values["nodes"]
+        if nodes > 1 and sum(len(one.values) for one in series.values()) * nodes > _SAMPLES_IN_ALL:
             return replace(report, withheld=_outline(series))
         return replace(report, series=series)
 
