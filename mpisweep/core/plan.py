@@ -290,7 +290,7 @@ def _nothing_passes(sweep: Sweep, removed: list[int], problems: Problems) -> Non
     if counts:
         place = sweep.cite("where")
         problems.add(
-            place, f"no point passes: {'; '.join(counts)}", "Loosen it, or use more nodes or devices."
+            place, f"no point passes: {'; '.join(counts)}", "Change the values that it tests, or loosen it."
         )
     else:
         problems.add(sweep.cite("grid"), "there is no point to try", "Give each axis a value.")

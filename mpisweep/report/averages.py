@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mpisweep.core.history import Record, Run, mean_and_spread
 from mpisweep.core.status import Status
-from mpisweep.core.values import Table, fingerprint
+from mpisweep.core.values import Table, fingerprint, text
 
 
 @dataclass
@@ -60,10 +60,13 @@ def averaged(records: list[Record], expected: int) -> list[Record]:
     configurations: list[Record] = []
     for members in by_configuration(records):
         first = next((member for member in members if member.status is Status.OK), members[0])
-        attempts = sum(member.attempts for member in members)
-        configurations.append(
-            Averaged(**{**vars(first), "attempts": attempts}, members=members, expected=expected)
-        )
+        point = {name: value for name, value in first.point.items() if name not in first.plan.mean_over}
+        name = ",".join(f"{axis}={text(value)}" for axis, value in point.items()) or first.plan.name
+        merged: Table = {
+            "trial": replace(first.trial, name=name),
+            "attempts": sum(member.attempts for member in members),
+        }
+        configurations.append(Averaged(**vars(first) | merged, members=members, expected=expected))
     return configurations
 
 

@@ -95,7 +95,7 @@ def _winner(record: Record, plan: Planned, root: Path) -> list[str]:
     assert launched is not None and plan.objective is not None
     name = printable(record.trial.name)
     if isinstance(record, Averaged):
-        name = f"{describe(record.point) or plan.name} (mean over {', '.join(plan.mean_over)})"
+        name += f" (mean over {', '.join(plan.mean_over)})"
     lines = [f"best: {name}  {plan.objective}={_measure(record, plan.objective)}"]
     lines += [f"  values:  {describe(record.point)}"] if record.point else []
     if launched.command:
