@@ -72,6 +72,21 @@ def test_packed_warm_trials_fail_alone_and_a_lost_guardian_takes_no_neighbour(sw
     assert sweep.marked() == []
 
 
+def test_packed_trials_each_get_a_resident_process_for_what_their_imports_read(sweep):
+    (sweep.folder / "lib.py").write_text("import os, time\nMODE = os.environ['MODE']\ntime.sleep(0.2)")
+    sweep.write(
+        launcher="node",
+        pack=True,
+        devices_per_node=1,
+        preload=["lib"],
+        grid={"mode": "range(6)"},
+        env={"MODE": "${mode}"},
+        command=["python", "-c", "import lib; print('step 1 loss', lib.MODE)"],
+        metrics=STEP_METRICS,
+    ).run("--devices", "6")
+    assert [(row["start"], row["metrics"]["loss"]) for row in sweep.rows()] == [("warm", n) for n in range(6)]
+
+
 @pytest.mark.parametrize("preload", [["json"], False], ids=["warm", "cold"])
 def test_direct_gives_each_process_torchruns_variables_and_its_own_cores(sweep, preload):
     command = [

@@ -100,7 +100,7 @@ class JobProcesses:
             if resident.answer and resident.answer.unsafe:
                 self._warm, self.cold_because = None, resident.answer.unsafe
             elif resident.dead or (resident.answer and not resident.serves(self._warm[0])):
-                self._resident, self._tries = None, self._tries + 1
+                self._resident, self._tries = None, self._tries + resident.dead
                 if self._tries >= _TRIES:
                     self._warm, self._tries, self.cold_because = None, 0, "the preloading process keeps dying"
                     self._starter.never_warm = self.cold_because
