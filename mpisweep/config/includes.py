@@ -93,8 +93,10 @@ class Document:
 
 
 def _null_is_a_value(keys: KeyPath, overrides: bool) -> bool:
-    """In `env` it unsets a variable. In `params` it is a constant, where there is nothing to delete."""
-    return len(keys) > 1 and (keys[0] == "env" or (keys[0] == "params" and not overrides))
+    """In `env` it unsets a variable, and in `model` it means unknown. In `params` it is a constant, where
+    there is nothing to delete.
+    """
+    return len(keys) > 1 and (keys[0] in ("env", "model") or (keys[0] == "params" and not overrides))
 
 
 def _beside(file: Path, given: str) -> Path:
