@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # shellcheck source=launch/install.sh
-source launch/install.sh train,mpich,dev
+source launch/install.sh train,mpich,report,dev
 
 # Under `python -m mpi4py`, a failure on one rank aborts the others. tests/mpi/conftest.py fails a skip.
 for ranks in 2 4; do

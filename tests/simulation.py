@@ -18,7 +18,7 @@ from mpisweep.core.problems import Problems
 from mpisweep.core.samples import Series
 from mpisweep.core.scope import Context
 from mpisweep.core.status import Status
-from mpisweep.search.grid import GridSearch
+from mpisweep.search.choice import search_for
 
 LOST_PEER = Cause(Status.INFRA, Weight.LOST_PEER, "connection closed by peer", "lost-peer")
 CAUSES = {
@@ -77,7 +77,7 @@ class Simulation:
             )
             for n in range(nodes)
         ]
-        self.coordinator = Coordinator(plan, self.history, GridSearch(plan), infos, lambda *given: given)
+        self.coordinator = Coordinator(plan, self.history, search_for(plan), infos, lambda *given: given)
         self._queue, self._order = [], itertools.count()
         self._busy = {}  # an attempt and a node that still has its processes, to its slots and report
         self.now = 0.0

@@ -9,12 +9,15 @@ import sys
 from collections.abc import Sequence
 
 from mpisweep import __version__
-from mpisweep.cli import dynapipe, init, logs, plan, results, run
+from mpisweep.cli import doctor, dynapipe, init, job, logs, plan, report, results, run, status as status_command
 from mpisweep.core.problems import InputError, Place, mistake, suggest
 from mpisweep.core.status import ExitStatus
 from mpisweep.report.errors import show_mistakes
 
-_COMMANDS = {"run": run, "plan": plan, "results": results, "logs": logs, "init": init, "dynapipe": dynapipe}
+_COMMANDS = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (run, plan, status_command, results, report, logs, init, job, doctor, dynapipe)
+}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -34,7 +34,7 @@ def _statuses(given: str) -> frozenset[Status]:
         raise argparse.ArgumentTypeError(f"give `all`, or statuses from: {', '.join(Status)}") from None
 
 
-def _duration(given: str) -> float:
+def duration(given: str) -> float:
     try:
         return seconds(given)
     except ValueError as error:
@@ -61,10 +61,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run these trials again",
     )
     add("--devices", type=_devices, metavar="N|ID,ID,..", help="each node's devices (default: detected)")
+    add("--walltime", type=duration, metavar="DURATION", help="the time left (default: ask the scheduler)")
+    add("--site", metavar="NAME|FILE", help="the site's profile (default: detected)")
     add("--follow", action="store_true", help="also print the trials' output")
     add(
         "--rank-timeout",
-        type=_duration,
+        type=duration,
         default=RANK_TIMEOUT_S,
         metavar="DURATION",
         help="end the job when a rank hasn't answered for this long (default: 2m)",
@@ -81,6 +83,8 @@ def options(given: argparse.Namespace) -> Options:
         given.devices,
         given.rank_timeout,
         given.follow,
+        given.walltime,
+        given.site,
     )
 
 

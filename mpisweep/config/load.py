@@ -16,13 +16,14 @@ from mpisweep.core.log_formats import FORMATS
 from mpisweep.core.metrics import REDUCERS, FileMetric, LogMetric, Metrics
 from mpisweep.core.problems import Problems, suggest
 from mpisweep.core.status import Status
-from mpisweep.core.sweep import Export, Fallback, MemoryOrder, Objective, Rule, Sweep
+from mpisweep.core.sweep import Confirm, EarlyStop, Export, Fallback, MemoryOrder, Objective, Rule, SearchSettings, Sweep
 from mpisweep.core.template import exprs_in
 from mpisweep.core.values import Table, brief
 
 _CITED = [
-    *((key,) for key in ("grid", "cases", "where", "command", "env", "baseline")),
+    *((key,) for key in ("grid", "cases", "where", "command", "env", "baseline", "search", "early_stop", "confirm")),
     ("fallback", "set"),
+    ("confirm", "set"),
     ("prune", "memory"),
     *(("prune", "memory", key) for key in ("rises_with", "falls_with", "ignores")),
     *(("objective", key) for key in ("minimize", "maximize", "per", "mean_over")),
@@ -80,6 +81,9 @@ def _sweep(model: SweepModel, compiler: Compiler) -> Sweep:
         fallback=_fallback(model, compiler),
         baseline=model.baseline,
         export=_export(model, compiler),
+        search=SearchSettings(**dict(model.search)),
+        early_stop=_early_stop(model, compiler),
+        confirm=_confirm(model, compiler),
         places={".".join(keys): document.place(*keys) for keys in _CITED},
     )
 
@@ -95,6 +99,31 @@ def _fallback(model: SweepModel, compiler: Compiler) -> Fallback | None:
     changes = {name: compiler.tree(value, "fallback", "set", name) for name, value in given.changes.items()}
     test = None if given.test is None else compiler.expr(given.test, "fallback", "while")
     return Fallback(frozenset(map(Status, given.on)), changes, test)
+
+
+def _needs_objective(key: str, model: SweepModel, compiler: Compiler) -> None:
+    if model.objective is None and not compiler.lost("objective"):
+        mend = 'Add one, such as {"minimize": "step_time_s"}.'
+        compiler.refuse((key,), "it needs an `objective`", mend)
+
+
+def _early_stop(model: SweepModel, compiler: Compiler) -> EarlyStop | None:
+    given = model.early_stop
+    if given is None:
+        return None
+    if given.precision is None and given.worse_than_best is None:
+        compiler.refuse(("early_stop",), "it has no rule", "Add `precision` or `worse_than_best`.")
+    _needs_objective("early_stop", model, compiler)
+    return EarlyStop(given.precision, given.worse_than_best)
+
+
+def _confirm(model: SweepModel, compiler: Compiler) -> Confirm | None:
+    given = model.confirm
+    if given is None:
+        return None
+    _needs_objective("confirm", model, compiler)
+    changes = {name: compiler.tree(value, "confirm", "set", name) for name, value in given.changes.items()}
+    return Confirm(given.top, given.repeats, changes)
 
 
 def _export(model: SweepModel, compiler: Compiler) -> Export | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from mpisweep.config.includes import Document, KeyPath
 from mpisweep.core.problems import Problems, nearest, suggest
@@ -84,7 +84,7 @@ Preload = Annotated[
 ]
 Version = Annotated[Any, _shape(lambda v: isinstance(v, str) or is_number(v), "Give any text.")]
 Formula = Annotated[Any, _shape(lambda v: isinstance(v, (str, int, float)), "Give an expression as text.")]
-Search = Annotated[Any, _shape(lambda v: v == "grid", 'This release has only "grid".')]
+Count = Annotated[Any, _shape(_is_count, "Give a count from 1.")]
 _FALLBACK_ON = {"oom", "failed", "stalled", "timeout", "infra"}
 _FALLBACK_MEND = f"List some of: {', '.join(sorted(_FALLBACK_ON))}."
 GiveUp = Annotated[Any, _shape(lambda v: v is False or _is_count(v), "Give a count from 1, or false.")]
@@ -115,6 +115,52 @@ class FallbackModel(_Model):
     on: Annotated[Texts, _shape(lambda v: bool(v) and set(v) <= _FALLBACK_ON, _FALLBACK_MEND)] = ["oom"]
     changes: dict[str, Any] = Field(alias="set")
     test: Formula = Field(None, alias="while")
+
+
+class SearchModel(_Model):
+    strategy: Literal["grid", "guided"] = "grid"
+    seed: int = Field(0, ge=0)
+    max_trials: Count = None
+
+
+class TrainedModel(_Model):
+    layers: Formula | None = None
+    hidden: Formula | None = None
+    heads: Formula | None = None
+    ffn: Formula | None = None
+    gated_ffn: Formula | None = None
+    vocab: Formula | None = None
+    seq_len: Formula | None = None
+    global_batch: Formula | None = None
+    dp: Formula | None = None
+    tp: Formula | None = None
+    pp: Formula | None = None
+    micro_batch: Formula | None = None
+    recompute: Formula | None = None
+    zero: Formula | None = None
+    devices_per_node: Formula | None = None
+    device_memory_gib: Formula | None = None
+
+
+class EarlyStopModel(_Model):
+    precision: Annotated[
+        Any, _shape(lambda v: is_number(v) and 0 < v < 1, "Give a share between 0 and 1: 0.01 is 1%.")
+    ] = None
+    worse_than_best: Annotated[
+        Any, _shape(lambda v: is_number(v) and 1 < v < 1e9, "Give a factor above 1, such as 1.5.")
+    ] = None
+
+
+class ConfirmModel(_Model):
+    top: Count = 3
+    repeats: Count = 3
+    changes: dict[str, Any] = Field({}, alias="set")
+
+
+def _strategy_alone(given: Value) -> Value:
+    if isinstance(given, str) and given not in ("grid", "guided"):
+        raise ValueError('Use "grid" or "guided".')
+    return {"strategy": given} if isinstance(given, str) else given
 
 
 class ExportModel(_Model):
@@ -161,7 +207,7 @@ class SweepModel(_Model):
     cases: Cases = None
     derive: dict[str, Formula] = {}
     where: list[Formula] = []
-    repeats: Annotated[Any, _shape(_is_count, "Give a count from 1.")] = 1
+    repeats: Count = 1
     command: Command = None
     launcher: str = "torchrun"
     preload: Preload = True
@@ -181,7 +227,10 @@ class SweepModel(_Model):
     metrics: dict[str, MetricModel] = {}
     objective: ObjectiveModel | None = None
     prune: PruneModel = PruneModel()
-    search: Search = "grid"
+    search: Annotated[SearchModel, BeforeValidator(_strategy_alone)] = SearchModel()
+    trained: TrainedModel | None = Field(None, alias="model")
+    early_stop: EarlyStopModel | None = None
+    confirm: ConfirmModel | None = None
 
 
 _MODELS: dict[tuple[str, int], type[_Model]] = {
@@ -190,6 +239,10 @@ _MODELS: dict[tuple[str, int], type[_Model]] = {
     ("objective", 2): ObjectiveModel,
     ("fallback", 2): FallbackModel,
     ("export", 2): ExportModel,
+    ("search", 2): SearchModel,
+    ("model", 2): TrainedModel,
+    ("early_stop", 2): EarlyStopModel,
+    ("confirm", 2): ConfirmModel,
     ("prune", 2): PruneModel,
     ("prune", 3): MemoryModel,
     ("prune", 4): RuleModel,
@@ -203,7 +256,6 @@ _EXPECTED = {
     "model_type": "an object",
     "greater_than_equal": "a number from 0",
 }
-_NOT_BUILT = ("model", "early_stop", "confirm")
 
 
 def validate(document: Document, problems: Problems) -> tuple[SweepModel, set[KeyPath]]:
@@ -244,8 +296,6 @@ def _holder(data: Value, keys: KeyPath) -> Value:
 def _explain_unknown(keys: KeyPath) -> tuple[str, str, str | None]:
     """The message, the mend, and the key that was probably meant."""
     key, model = str(keys[-1]), _MODELS.get((str(keys[0]), len(keys)), SweepModel)
-    if model is SweepModel and key in _NOT_BUILT:
-        return "this release doesn't have that key", "Remove it.", None
     known = [field.alias or name for name, field in model.model_fields.items()]
     known += ["include"] if model is SweepModel else []
     return "unknown key", suggest(key, known), nearest(key, known)

@@ -32,8 +32,11 @@ class Search(Protocol):
     def begin(self, agenda: Agenda) -> list[Ruled]:
         """Takes the open trials, and rules on those that need no evidence."""
 
-    def tell(self, trial: Trial, status: Status, seen: Table) -> list[Ruled]:
-        """Takes a final verdict with its metrics, and rules on the trials that it settles."""
+    def tell(self, trial: Trial, status: Status, seen: Table, seconds: float = 0.0) -> list[Ruled]:
+        """Takes a final verdict with its metrics and its cost, and rules on the trials that it settles."""
+
+    def settle(self) -> list[Ruled]:
+        """Skips what is no longer worth a launch. It is called when all verdicts so far have been told."""
 
     def ask(self, fits: Callable[[Trial], bool]) -> Trial | None:
         """The trial to launch next. `fits` is tried on candidates in order, the most wanted first."""

@@ -111,6 +111,8 @@ def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
         check_names(expr, known | {"trial_id"}, problems)
     for expr in sweep.fallback.exprs() if sweep.fallback else ():
         check_names(expr, known | {"status", "progress_count"}, problems)
+    for expr in exprs_in(list(sweep.confirm.changes.values()) if sweep.confirm else []):
+        check_names(expr, known, problems)
 
     for expr in metrics.computed.values():
         if sweep.baseline:
@@ -183,6 +185,8 @@ def _check_references(sweep: Sweep, problems: Problems) -> None:
     require("baseline", sweep.baseline, values, "an axis")
     if sweep.fallback:
         require("fallback.set", sweep.fallback.changes, values - {"world_size"}, "a value of the sweep")
+    if sweep.confirm:
+        require("confirm.set", sweep.confirm.changes, values - {"world_size"}, "a value of the sweep")
     if memory := sweep.memory:
         for key, names in vars(memory).items():
             require(f"prune.memory.{key}", names, values, "an axis")

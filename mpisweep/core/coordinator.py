@@ -87,6 +87,7 @@ class Coordinator:
         rulings += self._search.begin(agenda)
         for trial in agenda.finished:
             rulings += self._tell(trial)
+        rulings += self._search.settle()
         decided = {ruling.trial: ruling for ruling in rulings}
         self.launchable = {trial.id for trial in agenda.open} - agenda.held - decided.keys()
         for trial in self._plan.trials:
@@ -214,6 +215,7 @@ class Coordinator:
         if all(other.trial.id != task.trial.id for other in others):
             self._record(*self._baselines.after(task.trial))
             self._record(*self._tell(task.trial))
+            self._record(*self._search.settle())
         if self._patience.runs_out(verdict.status, verdict.text) and not self._halt:
             count = self._plan.sweep.give_up_after
             self._halt = RunEnded(ExitStatus.NO_RESULT, f"{count} trials failed alike before any succeeded")
@@ -256,4 +258,5 @@ class Coordinator:
         if record.launched is None or not self.pool.is_ours(record.launched.hardware, trial):
             return []
         changed = record.point if record.launched.fallback else {}
-        return self._search.tell(trial, record.outcome, {**changed, **record.metrics})
+        seconds = sum(run.ended.wall_s or 0 for run in record.runs.values() if run.ended)
+        return self._search.tell(trial, record.outcome, {**changed, **record.metrics}, seconds)

@@ -18,6 +18,9 @@ class RunBegan:
     nodes: int
     devices_per_node: int
     cores_per_node: int
+    site: str = "local"
+    walltime_s: float | None = None  # that was left
+    time: float | None = None  # on this and other events: filled in by the journal
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Launched:
     repeat: int = 0
     fallback: Table = field(default_factory=dict)  # the values that `fallback` has changed
     derived: Table = field(default_factory=dict)  # only where there are such
+    time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ class Ended:
     limit_s: float | None = None  # the limit that `rule` names
     node_rank: int | None = None  # where the cause was seen
     fallback_to: Table = field(default_factory=dict)  # the values for the next attempt
+    time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +123,7 @@ class Ruled:
 class RunEnded:
     exit_status: int
     reason: str = ""
+    time: float | None = None
 
 
 Event = RunBegan | TrialDefined | Planned | Launched | Ended | Measured | Compared | Ruled | RunEnded

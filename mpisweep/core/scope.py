@@ -33,6 +33,7 @@ class Context:
     sweep_dir: str
     environ: dict[str, str]
     site: str = "local"
+    device_memory_gib: float | None = None  # as detected, or by the site's profile
 
 
 class Scope(dict[str, Value]):

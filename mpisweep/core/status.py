@@ -11,6 +11,7 @@ class Status(str, Enum):
     FAILED = "failed"
     STALLED = "stalled"
     TIMEOUT = "timeout"
+    CUT = "cut"
     INFRA = "infra"
     INTERRUPTED = "interrupted"
     PRUNED = "pruned"
@@ -23,7 +24,7 @@ class Status(str, Enum):
 
 
 # A later run keeps a verdict with one of these statuses; it runs or decides the others again.
-KEPT = frozenset({Status.OK, Status.OOM, Status.FAILED, Status.STALLED, Status.TIMEOUT})
+KEPT = frozenset({Status.OK, Status.OOM, Status.FAILED, Status.STALLED, Status.TIMEOUT, Status.CUT})
 
 
 class ExitStatus(IntEnum):

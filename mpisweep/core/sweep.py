@@ -121,6 +121,26 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class SearchSettings:
+    strategy: str = "grid"
+    seed: int = 0
+    max_trials: int | None = None  # for each group
+
+
+@dataclass(frozen=True)
+class EarlyStop:
+    precision: float | None = None
+    worse_than_best: float | None = None
+
+
+@dataclass(frozen=True)
+class Confirm:
+    top: int
+    repeats: int
+    changes: dict[str, Value]  # a name, to a nest of templates
+
+
+@dataclass(frozen=True)
 class Export:
     folder: Template
     log: str
@@ -146,6 +166,9 @@ class Sweep:
     baseline: Table = field(default_factory=dict)
     relative: dict[str, Expr] = field(default_factory=dict)  # the `expr` metrics that need the baseline
     export: Export | None = None
+    search: SearchSettings = SearchSettings()
+    early_stop: EarlyStop | None = None
+    confirm: Confirm | None = None
     places: dict[str, Place] = field(default_factory=dict)  # where keys such as `objective.per` stand
 
     def cite(self, key: str) -> Place:

@@ -13,19 +13,19 @@ import signal
 import sys
 import time
 import traceback
-from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from mpisweep.comm.world import RankLost, World
 from mpisweep.core.messages import Finish, NodeInfo
-from mpisweep.core.problems import InputError, Place, mistake
+from mpisweep.core.problems import InputError
 from mpisweep.core.status import ExitStatus
 from mpisweep.host import cpus, environment
 from mpisweep.host.machine import Machine
 from mpisweep.host.network import Ports
 from mpisweep.host.starter import Starter
 from mpisweep.report.errors import show_mistakes
+from mpisweep.runtime import allocation
 from mpisweep.runtime.jobs import JobBuilder
 from mpisweep.runtime.materials import Materials
 from mpisweep.runtime.node import Node
@@ -117,13 +117,7 @@ class _Rank:
         for number in _STOP_SIGNALS:
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, self._on_signal)
-        expected = environment.expected_ranks(self._environ)
-        if world.size == 1 and expected and expected[1] > 1:
-            raise mistake(
-                Place("MPI"),
-                f"the launcher started {expected[1]} ranks ({expected[0]}), but each is alone in its world",
-                "Use the launcher of the MPI that mpi4py loads; with srun, try --mpi=pmi2 or --mpi=pmix.",
-            )
+        allocation.check_world(world.size, self._environ)
         found = world.gather(machine)
         machines, materials, owner = self._from_leader(lambda: self._lead(found))
         mine = machines[world.rank]
@@ -140,25 +134,16 @@ class _Rank:
         from mpisweep.runtime.leader import Leader  # only rank 0 pays for these imports
         from mpisweep.runtime.planning import prepare
 
-        ranks, seen = Counter(machine.host for machine in found), Counter[str]()
-        machines = []
-        for machine in found:
-            if machine.version != found[0].version:
-                message = f"{machine.host} has version {machine.version}, and rank 0 has {found[0].version}"
-                raise mistake(Place("mpisweep"), message, "Use one installation on all nodes.")
-            machines.append(machine.share(seen[machine.host], ranks[machine.host], self._options.devices))
-            seen[machine.host] += 1
+        machines, warnings = allocation.share_out(found, self._options.devices, self._environ)
         prepared = prepare(self._options, machines, self._env, len(machines))
+        prepared.warnings.extend(warnings)
         self._leader = Leader(prepared, self._options, self._env)
         return machines, self._leader.materials, self._leader.lease.owner
 
     def _begin(self, nodes: list[tuple[NodeInfo, bool]]) -> None:
         assert self._leader is not None
-        if blind := [info.host for info, sees_folder in nodes if not sees_folder]:
-            message = f"{len(blind)} node(s) can't see the output folder, among them {blind[0]}"
-            raise mistake(
-                Place(str(self._leader.materials.folder.root)), message, "Put --out on a shared file system."
-            )
+        blind = [info.host for info, sees_folder in nodes if not sees_folder]
+        allocation.check_shared(self._leader.materials.folder.root, blind)
         self._leader.begin([info for info, _ in nodes])
 
     def _turn(self, node: Node) -> int:

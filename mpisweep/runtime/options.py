@@ -22,4 +22,6 @@ class Options:
     devices: int | tuple[str, ...] | None = None
     rank_timeout_s: float = RANK_TIMEOUT_S
     follow: bool = False
+    walltime_s: float | None = None
+    site: str | None = None
     generate: Callable[[], Table] | None = None  # gives the sweep, in place of the file

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpisweep.config.load import load_sweep
+from mpisweep.core.agenda import Search
 from mpisweep.core.expr import Expr
 from mpisweep.core.plan import Plan, make_plan
 from mpisweep.core.problems import Place, Problem, Problems
@@ -19,7 +20,7 @@ from mpisweep.core.scope import Context
 from mpisweep.core.sweep import SIZE_NAMES
 from mpisweep.host.machine import Machine
 from mpisweep.runtime.options import Options
-from mpisweep.search.grid import GridSearch
+from mpisweep.search.choice import search_for
 from mpisweep.store.journal import first_run
 from mpisweep.store.paths import OutputFolder
 
@@ -27,7 +28,7 @@ from mpisweep.store.paths import OutputFolder
 @dataclass(frozen=True)
 class Prepared:
     plan: Plan
-    search: GridSearch
+    search: Search
     folder: OutputFolder
     context: Context
     warnings: list[str]
@@ -71,7 +72,7 @@ def prepare(
     distinct = list(dict.fromkeys(problem for problem in lacking if problem))[:3]
     if not all(lacking):
         warnings += [f"some trials will fail: {problem}" for problem in distinct]
-    return Prepared(plan, GridSearch(plan), folder, context, warnings, distinct if all(lacking) else [])
+    return Prepared(plan, search_for(plan), folder, context, warnings, distinct if all(lacking) else [])
 
 
 def _lacks(plan: Plan, launcher: str, program: tuple[str, ...]) -> Problem | None:

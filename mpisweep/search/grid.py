@@ -29,8 +29,11 @@ class GridSearch:
         self._queue = deque(self.order)
         return self._drop(self._pruner.begin(trial for trial in agenda.open if trial.id not in agenda.spared))
 
-    def tell(self, trial: Trial, status: Status, seen: Table) -> list[Ruled]:
+    def tell(self, trial: Trial, status: Status, seen: Table, seconds: float = 0.0) -> list[Ruled]:
         return self._drop(self._pruner.tell(trial, status, seen))
+
+    def settle(self) -> list[Ruled]:
+        return []
 
     def ask(self, fits: Callable[[Trial], bool]) -> Trial | None:
         passed: list[Trial] = []

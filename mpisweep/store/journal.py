@@ -117,8 +117,12 @@ def read_history(path: Path) -> tuple[History, int]:
     return history, whole
 
 
+def read_events(path: Path) -> Iterator[Event]:
+    return (event for _, _, event in _events(path) if event)
+
+
 def first_run(path: Path) -> RunBegan | None:
-    return next((event for _, _, event in _events(path) if isinstance(event, RunBegan)), None)
+    return next((event for event in read_events(path) if isinstance(event, RunBegan)), None)
 
 
 class Journal:
@@ -139,7 +143,7 @@ class Journal:
 
     def append(self, events: Iterable[Event]) -> None:
         now = round(time.time(), 3)
-        data = _encode({"event": _NAMES[type(event)], "time": now, **vars(event)} for event in events)
+        data = _encode({"event": _NAMES[type(event)], **vars(event), "time": now} for event in events)
         if data:
             self._write(data)
 
