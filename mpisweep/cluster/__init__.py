@@ -1,0 +1,1 @@
+"""PBS and Slurm: the time left, job scripts, and sites as data."""

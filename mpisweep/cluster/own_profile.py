@@ -1,0 +1,106 @@
+"""Reads and checks a site profile that a user wrote."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import json5
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from mpisweep.core.problems import Place, Problems, mistake, suggest
+from mpisweep.core.sweep import LAUNCHERS
+from mpisweep.core.values import Table, Value, brief
+
+_MOST_BYTES = 50_000  # json5 is slow
+_LIST = 'Write a list of text, such as ["a", "b"].'
+_MENDS = {
+    "scheduler": 'Write "pbs" or "slurm".',
+    "required": 'Write a list of "account" and "queue".',
+    "env": 'Write an object such as {"NCCL_DEBUG": "WARN"}, with variables\' names as keys.',
+    "devices": "Write a whole number from 1 up.",
+    "device_memory_gib": "Write a number above 0.",
+    **dict.fromkeys(("notes", "setup", "launch"), _LIST),
+    "directives": 'Write a list with one line an item, without #PBS or #SBATCH: ["-l place=scatter"].',
+}
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable() or not text.strip():
+        raise ValueError
+    return text
+
+
+def _scalar(value: Value) -> Value:
+    if isinstance(value, (bool, list, dict)) or "\0" in str(value):
+        raise ValueError
+    return value
+
+
+_Line = Annotated[str, AfterValidator(_one_line)]
+_Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+
+class _Profile(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    name: _Line = ""
+    extends: str | None = None
+    scheduler: Literal["pbs", "slurm"] | None = None
+    notes: list[_Text] | None = None
+    directives: list[Annotated[str, Field(pattern=r"^-"), AfterValidator(_one_line)]] | None = None
+    chunk: _Line | None = None
+    queue: _Line | None = None
+    queue_option: _Line | None = None
+    required: list[Literal["account", "queue"]] | None = None
+    setup: list[_Text] | None = None
+    env: dict[_Variable, Annotated[Value, AfterValidator(_scalar)]] | None = None
+    launch: list[_Text] | None = None
+    devices: Annotated[int, Field(ge=1, le=4096)] | None = None
+    device_memory_gib: Annotated[float, Field(gt=0)] | None = None
+    launcher: str | None = None
+
+
+def read_profile(path: Path, built_in: Sequence[str]) -> Table:
+    place, problems = Place(str(path)), Problems()
+    keys = _parse(path, place)
+    if not isinstance(keys, dict):
+        raise mistake(place, "a profile is an object", 'Write, for example, {"extends": "slurm"}.')
+    try:
+        _Profile.model_validate(keys)
+    except ValidationError as error:
+        for found in error.errors():
+            steps = [step for step in found["loc"] if step != "[key]"]
+            here, key = functools.reduce(Place.child, steps, place), str(steps[0]) if steps else ""
+            if found["type"] == "extra_forbidden":
+                problems.add(here, "a profile has no such key", suggest(key, _Profile.model_fields))
+            else:
+                mend = _MENDS.get(key, "Write one line of text.")
+                problems.add(here, f"{brief(found['input'])} can't be used here", mend)
+    for key, known in (("extends", built_in), ("launcher", LAUNCHERS)):
+        if isinstance(keys.get(key), str) and keys[key] not in known:
+            problems.add(place.child(key), f"{brief(keys[key])} is unknown", suggest(keys[key], known))
+    problems.raise_any()
+    return keys
+
+
+def _parse(path: Path, place: Place) -> Value:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise mistake(place, f"the site's profile can't be read: {why}", "Check the path.") from None
+    if len(data) > _MOST_BYTES:
+        raise mistake(place, "it is too large for a site's profile", "Check that it is the right file.")
+    try:
+        return json5.loads(data.decode(json.detect_encoding(data)), allow_duplicate_keys=False)
+    except (ValueError, RecursionError) as error:
+        why = re.sub(r"^<string>:(\d+)", r"line \1:", str(error))
+        mend = "A profile is JSON; comments and trailing commas are allowed."
+        raise mistake(place, f"this is not JSON: {why}", mend) from None
