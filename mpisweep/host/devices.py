@@ -31,6 +31,7 @@ class Accelerators:
     model: str
     ids: tuple[str, ...]  # as the visibility variable names them
     mask: str = ""  # the inherited variable that they come from
+    memory_gib: float | None = None  # of one device
 
     @property
     def variable(self) -> str:
@@ -47,21 +48,30 @@ def _nvidia_smi(fields: str) -> list[list[str]]:
     return [row for row in rows if len(row) == fields.count(",") + 1]
 
 
-def _cuda() -> Accelerators | None:
+def _cuda(environ: Mapping[str, str]) -> Accelerators | None:
     rows = _nvidia_smi("index,name,memory.total")
     if not rows:
         return None
-    _, name, mib = rows[0]
-    model = f"{name} {round(int(mib) / 1024)} GiB" if mib.isdigit() else name
-    return Accelerators("cuda", model, tuple(row[0] for row in rows))
+    visible = [name.strip() for name in environ.get(VISIBILITY["cuda"], "").split(",")]
+    _, name, mib = next((row for row in rows if row[0] in visible), rows[0])
+    gib = int(mib) / 1024 if mib.isdigit() else None
+    model = name if gib is None else f"{name} {round(gib)} GiB"
+    sliced = any(name.startswith("MIG-") for name in visible)  # then only a part of that memory is ours
+    return Accelerators("cuda", model, tuple(row[0] for row in rows), memory_gib=None if sliced else gib)
 
 
 def _rocm() -> Accelerators | None:
-    nodes = map(read_setting, glob.glob("/sys/class/kfd/kfd/topology/nodes/*/properties"))
-    targets = [found[1] for node in nodes if (found := re.search(r"gfx_target_version ([1-9]\d*)", node))]
+    targets = {
+        node: found[1]
+        for node in sorted(glob.glob("/sys/class/kfd/kfd/topology/nodes/*"))
+        if (found := re.search(r"gfx_target_version ([1-9]\d*)", read_setting(f"{node}/properties")))
+    }
     if not targets or not os.path.isdir(os.environ.get("ROCM_PATH", "/opt/rocm")):  # else a laptop's graphics
         return None
-    return Accelerators("rocm", f"AMD gfx {targets[0]}", tuple(map(str, range(len(targets)))))
+    node, target = next(iter(targets.items()))
+    size = re.search(r"size_in_bytes ([1-9]\d*)", read_setting(f"{node}/mem_banks/0/properties"))
+    ids = tuple(map(str, range(len(targets))))
+    return Accelerators("rocm", f"AMD gfx {target}", ids, memory_gib=int(size[1]) / 2**30 if size else None)
 
 
 def _xpu() -> Accelerators | None:
@@ -78,7 +88,7 @@ def _xpu() -> Accelerators | None:
 
 def detect(environ: Mapping[str, str]) -> Accelerators | None:
     """Only those within an inherited mask. Where no driver answers, a mask is taken at its word."""
-    found = _cuda() or _rocm() or _xpu()
+    found = _cuda(environ) or _rocm() or _xpu()
     for variable, kind in _MASKS:
         if variable in environ and (found is None or found.kind == kind):
             mask = dict.fromkeys(name.strip() for name in environ[variable].split(","))
@@ -86,7 +96,7 @@ def detect(environ: Mapping[str, str]) -> Accelerators | None:
             if found:
                 ids = tuple(name for name in ids if name in found.ids or not name.isdigit())
             if ids:
-                return Accelerators(kind, found.model if found else f"{kind} device", ids, variable)
+                return replace(found or Accelerators(kind, f"{kind} device", ()), ids=ids, mask=variable)
             if found:
                 return None
     return found

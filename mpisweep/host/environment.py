@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+
+from mpisweep.host.cpus import read_setting
 
 # A child that calls MPI_Init with these set crashes, hangs the job or kills the Slurm step.
 _LAUNCHER_PREFIXES = (
@@ -18,6 +21,20 @@ WORKER_VARIABLES = frozenset(
     | {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"}
 )
 _LAUNCHER_NAMES = {MARKER} | WORKER_VARIABLES | {f"SLURM_{name}" for name in _SLURM_TASK}
+
+# Each launcher's variables for the world's size and a process's rank. An MPI's own launcher comes before
+# the schedulers', through which it may have started its daemons.
+_LAUNCHERS = (
+    ("PMI_SIZE", "PMI_RANK"),
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
+    ("", "PALS_RANKID"),
+    ("", "PMI_ID"),
+    ("FLUX_JOB_SIZE", "FLUX_TASK_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+    ("", "PMIX_RANK"),
+)
+_JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
 # What the loader, the interpreter or a library's C code may read once, at start or import.
 _AT_START_PREFIXES = (
@@ -66,9 +83,32 @@ def defaults(inherited: Mapping[str, str], cores_each: int) -> dict[str, str]:
     return {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
 
 
-def expected_ranks(environ: Mapping[str, str]) -> tuple[str, int] | None:
-    """How many ranks the launcher says that it started, and the variable that says so."""
-    for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
-        if environ.get(name, "").isdigit():
-            return name, int(environ[name])
+@dataclass(frozen=True)
+class Launched:
+    """What a launcher has told a process."""
+
+    variable: str
+    rank: int
+    ranks: int | None  # some launchers don't say
+
+
+def launched(environ: Mapping[str, str]) -> Launched | None:
+    for size, rank in _LAUNCHERS:
+        variable = size or rank
+        if environ.get(variable, "").isdecimal():
+            own = environ.get(rank, "")
+            return Launched(
+                variable, int(own) if own.isdecimal() else 0, int(environ[size]) if size else None
+            )
     return None
+
+
+def in_batch_job(environ: Mapping[str, str]) -> bool:
+    return any(environ.get(name) for name in _JOB_IDS)
+
+
+def job_hosts(environ: Mapping[str, str]) -> int | None:
+    """How many hosts the batch job has."""
+    if environ.get("SLURM_JOB_NUM_NODES", "").isdecimal():
+        return int(environ["SLURM_JOB_NUM_NODES"])
+    return len(set(read_setting(environ.get("PBS_NODEFILE", "")).split())) or None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import socket
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -12,6 +14,7 @@ from mpisweep.core.problems import Place, mistake
 from mpisweep.host import cpus, devices, network
 from mpisweep.host.cpus import Core
 from mpisweep.host.devices import Accelerators
+from mpisweep.host.network import Interface
 
 T = TypeVar("T")
 
@@ -25,20 +28,37 @@ def portion(items: tuple[T, ...], position: int, parts: int) -> tuple[T, ...]:
 @dataclass(frozen=True)
 class Machine:
     host: str
-    address: str
-    version: str
+    version: str  # of mpisweep and of Python
     cores: tuple[Core, ...]
     cpu: str
     accelerators: Accelerators | None
+    host_cpus: int = 0  # all of the host's hardware threads, ours or not
+    cwd: str = ""
+    interfaces: tuple[Interface, ...] = ()
+    interface: Interface | None = None  # the one at which other hosts reach it, where there are any
     slots: tuple[str, ...] = ()  # without accelerators, what --devices gives
     slots_are_ids: bool = False
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> Machine:
-        cores, found = cpus.cores(cpus.current_mask()), devices.detect(environ)
         return cls(
-            socket.gethostname(), network.reachable_address(), __version__, cores, cpus.cpu_model(), found
+            socket.gethostname(),
+            f"{__version__} on Python {sys.version_info.major}.{sys.version_info.minor}",
+            cpus.cores(cpus.current_mask()),
+            cpus.cpu_model(),
+            devices.detect(environ),
+            os.cpu_count() or 0,
+            os.getcwd(),
+            network.interfaces(environ),
         )
+
+    @property
+    def address(self) -> str:
+        return self.interface.address if self.interface else network.LOOPBACK
+
+    @property
+    def device_memory_gib(self) -> float | None:
+        return self.accelerators.memory_gib if self.accelerators else None
 
     @property
     def devices(self) -> int | None:
@@ -54,11 +74,10 @@ class Machine:
         )
 
     def share(self, position: int, ranks: int, wanted: int | tuple[str, ...] | None) -> Machine:
-        """The part for one of the host's `ranks`, cut down to what --devices asks for."""
-        mine = replace(self, cores=portion(self.cores, position, ranks))
+        """The devices for one of the `ranks` that see them, cut down to what --devices asks for."""
         if self.accelerators is None:
             named = wanted if isinstance(wanted, tuple) else tuple(map(str, range(wanted or 0)))
-            return replace(mine, slots=named, slots_are_ids=isinstance(wanted, tuple))
+            return replace(self, slots=named, slots_are_ids=isinstance(wanted, tuple))
         ids, place = self.accelerators.ids, Place("--devices")
         if isinstance(wanted, tuple):
             if missing := [name for name in wanted if name not in ids]:
@@ -71,4 +90,4 @@ class Machine:
             if wanted > len(ids):
                 raise mistake(place, f"a rank on {self.host} has only {len(ids)}", "Ask for fewer.")
             ids = ids[:wanted]
-        return replace(mine, accelerators=replace(self.accelerators, ids=ids))
+        return replace(self, accelerators=replace(self.accelerators, ids=ids))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from mpisweep.core.messages import Launch
 from mpisweep.core.render import Request
-from mpisweep.host import environment
-from mpisweep.host.devices import VISIBILITY, IdleMemory
+from mpisweep.host import environment, network
+from mpisweep.host.devices import VISIBILITY, Accelerators, IdleMemory
 from mpisweep.host.jobs import Job, Process, Rendezvous
 from mpisweep.host.machine import Machine, portion
 from mpisweep.runtime.materials import Materials, runnable
@@ -63,11 +63,9 @@ class JobBuilder:
         return {name: value for name, value in {**self.inherited, **changes}.items() if value is not None}
 
     def _variables(self, launch: Launch, slots: tuple[int, ...]) -> dict[str, str]:
-        variables = {}
+        variables: dict[str, str] = {}
         if devices := self.machine.accelerators:
-            variables[devices.variable] = ",".join(devices.ids[slot] for slot in slots)
-            if devices.kind == "cuda" and devices.variable not in self.inherited:
-                variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that nvidia-smi counts in
+            variables |= device_variables(devices, slots, self.inherited)
         elif self.machine.slots and (self.materials.pack or self.machine.slots_are_ids):
             # Harmless without devices, and right where CUDA devices went undetected.
             variables[VISIBILITY["cuda"]] = ",".join(self.machine.slots[slot] for slot in slots)
@@ -75,10 +73,29 @@ class JobBuilder:
             cache = self.materials.folder.cache(self.node, slots[0])
             variables |= {name: str(cache / folder) for name, folder in _CACHES.items()}
             _clear_build_locks(cache / _CACHES["TORCH_EXTENSIONS_DIR"])
+        if launch.master_addr != network.LOOPBACK:
+            variables |= gloo_variables(self.machine, self.inherited)
         if launch.launcher == "head":
             name = f"{self.materials.run_token}/{launch.key.trial}/{launch.key.number}"
             variables |= {"SLURM_OVERLAP": "1", environment.MARKER: uuid.uuid5(uuid.NAMESPACE_URL, name).hex}
         return variables
+
+
+def device_variables(
+    devices: Accelerators, slots: Iterable[int], inherited: Mapping[str, str]
+) -> dict[str, str]:
+    variables = {devices.variable: ",".join(devices.ids[slot] for slot in slots)}
+    if devices.kind == "cuda" and devices.variable not in inherited:
+        variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the order that nvidia-smi counts in
+    return variables
+
+
+def gloo_variables(machine: Machine, inherited: Mapping[str, str]) -> dict[str, str]:
+    """For a trial that spans hosts. Left alone, gloo listens wherever the host's own name leads."""
+    chosen = machine.interface
+    if chosen is None or chosen.named or network.GLOO_INTERFACE in inherited:
+        return {}
+    return {network.GLOO_INTERFACE: chosen.name}
 
 
 def _placing(request: Request, machine: Machine) -> set[str]:
