@@ -68,6 +68,10 @@ class Machine:
     def hardware(self) -> str:
         return self.accelerators.model if self.accelerators else self.cpu
 
+    @property
+    def equipment(self) -> str:
+        return f"{self.devices} x {self.hardware}" if self.accelerators else "no accelerator"
+
     def cores_of(self, slots: Iterable[int]) -> tuple[Core, ...]:
         return tuple(
             sorted({core for slot in slots for core in portion(self.cores, slot, self.devices or 1)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,11 +39,11 @@ def share_out(
     found: Sequence[Machine], wanted: Wanted, environ: Mapping[str, str]
 ) -> tuple[list[Machine], list[str]]:
     """Each rank's part of its host, with the address at which the others reach it; and warnings."""
-    if versions := _differences(found, lambda machine: machine.version):
+    if versions := differences(found, (machine.version for machine in found)):
         message = f"the nodes differ in version: {versions}"
         raise mistake(Place("mpisweep"), message, "Use one installation on all nodes.")
     warnings = [*_compare_hardware(found, wanted), *_placement(found, environ), *_pinning(found)]
-    if folders := _differences(found, lambda machine: machine.cwd):
+    if folders := differences(found, (machine.cwd for machine in found)):
         warnings.append(f"trials will run in different folders: {folders}. Start in one that all nodes have.")
     interfaces = _choose_interfaces(found)
     # A launcher may have given each rank of a host its own cores, or its own devices, already.
@@ -82,24 +82,24 @@ def _some(hosts: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + more
 
 
-def _differences(machines: Sequence[Machine], describe: Callable[[Machine], str]) -> str:
-    """Which hosts have what, the rarest first; or nothing where all are alike."""
+def differences(machines: Sequence[Machine], values: Iterable[str]) -> str:
+    """Which hosts have which value, the rarest first; or nothing where all are alike."""
     kinds: dict[str, list[str]] = {}
-    for machine in machines:
-        kinds.setdefault(describe(machine), []).append(machine.host)
+    for machine, value in zip(machines, values, strict=True):
+        kinds.setdefault(value, []).append(machine.host)
     rarest = sorted(kinds, key=lambda kind: len(kinds[kind]))
     return "; ".join(f"{kind} ({_some(kinds[kind])})" for kind in rarest) if len(kinds) > 1 else ""
 
 
 def _compare_hardware(found: Sequence[Machine], wanted: Wanted) -> Iterator[str]:
     """A node that has lost a device would otherwise shrink every trial of the sweep."""
-    differing = _differences(found, lambda m: f"{m.devices} x {m.hardware}" if m.accelerators else "none")
+    differing = differences(found, (machine.equipment for machine in found))
     all_have_some = all(machine.accelerators for machine in found)
     if differing and not (wanted and all_have_some):
         anyway = ", or give --devices N to use N of each anyway" if all_have_some else ""
         mend = f"Leave the odd nodes out of the job{anyway}."
         raise mistake(Place("devices"), f"the nodes differ in devices: {differing}", mend)
-    if models := _differences(found, lambda machine: machine.hardware):
+    if models := differences(found, (machine.hardware for machine in found)):
         yield f"the nodes differ in hardware: {models}. Trials on different hardware are not compared."
 
 

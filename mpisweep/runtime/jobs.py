@@ -38,10 +38,15 @@ class JobBuilder:
         count, direct = launch.values["devices_per_node"], launch.launcher == "direct"
         cores = self.machine.cores_of(slots) if materials.pack else self.machine.cores
         shared = self._variables(launch, slots) | environment.defaults(self.inherited, len(cores) // count)
+        meeting = Rendezvous(launch.values["nodes"], node_rank, launch.master_addr, launch.master_port)
         processes, commands = [], []
         for local_rank in range(count if direct else 1):
             request = materials.request(launch, node_rank, local_rank)
-            changes = {**shared, **(_ranks(launch, node_rank, local_rank) if direct else {}), **request.env}
+            changes = {
+                **shared,
+                **(rank_variables(meeting, count, local_rank) if direct else {}),
+                **request.env,
+            }
             own = portion(cores, local_rank, count) if direct else cores
             bound = tuple(cpu for core in own for cpu in core) if direct or materials.pack else ()
             processes.append(Process(runnable(request.command), self._env(changes), bound))
@@ -53,7 +58,7 @@ class JobBuilder:
             str(materials.folder.attempt(launch.folder).log(node_rank)),
             count,
             launch.launcher,
-            Rendezvous(launch.values["nodes"], node_rank, launch.master_addr, launch.master_port),
+            meeting,
             idle_memory,
             marker=shared.get(environment.MARKER) or "",
             placed=frozenset(_placing(request, self.machine)),
@@ -103,9 +108,9 @@ def _placing(request: Request, machine: Machine) -> set[str]:
     return {*_CACHES, *([] if machine.accelerators else [VISIBILITY["cuda"]])} - request.env.keys()
 
 
-def _ranks(launch: Launch, node_rank: int, local_rank: int) -> dict[str, str]:
-    """What torchrun would set."""
-    nodes, count = launch.values["nodes"], launch.values["devices_per_node"]
+def rank_variables(meeting: Rendezvous, count: int, local_rank: int) -> dict[str, str]:
+    """What torchrun would set, with `count` processes on each node."""
+    nodes, node_rank = meeting.nodes, meeting.node_rank
     rank, world = node_rank * count + local_rank, nodes * count
     numbers = {"RANK": rank, "LOCAL_RANK": local_rank, "GROUP_RANK": node_rank, "ROLE_RANK": rank}
     numbers |= {
@@ -114,7 +119,7 @@ def _ranks(launch: Launch, node_rank: int, local_rank: int) -> dict[str, str]:
         "GROUP_WORLD_SIZE": nodes,
         "ROLE_WORLD_SIZE": world,
     }
-    numbers |= {"MASTER_ADDR": launch.master_addr, "MASTER_PORT": launch.master_port}
+    numbers |= {"MASTER_ADDR": meeting.address, "MASTER_PORT": meeting.port}
     return {name: str(value) for name, value in numbers.items()}
 
 

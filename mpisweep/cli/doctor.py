@@ -1,0 +1,32 @@
+"""Under the launcher: checks MPI, hosts, CPU masks, devices, the output folder and a real rendezvous."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from mpisweep.cli.run import _devices, duration
+
+EXAMPLE = "mpiexec -n 4 -ppn 1 python -m mpisweep doctor --out /scratch/me/runs"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--out",
+        type=Path,
+        default=Path("runs"),
+        metavar="DIR",
+        help="the output folder to try (default: runs)",
+    )
+    add("--devices", type=_devices, metavar="N|ID,ID,..", help="as for run: the trial has a process on each")
+    add("--site", metavar="NAME|FILE", help="the profile to compare the nodes with (default: detected)")
+    add(
+        "--timeout", type=duration, default=180.0, metavar="DURATION", help="for the rendezvous (default: 3m)"
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mpisweep.runtime.doctor import Request, examine
+
+    return examine(Request(arguments.out, arguments.devices, arguments.site, arguments.timeout))
