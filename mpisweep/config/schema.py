@@ -2,92 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from mpisweep.config.includes import Document, KeyPath
+from mpisweep.config.shapes import (
+    Cases,
+    Command,
+    Content,
+    Count,
+    Duration,
+    Env,
+    Factor,
+    FallbackOn,
+    Formula,
+    GiveUp,
+    Grid,
+    Preload,
+    Share,
+    Size,
+    Texts,
+    Version,
+)
 from mpisweep.core.problems import Problems, nearest, suggest
-from mpisweep.core.values import Value, brief, is_number
-
-
-def _shape(test: Callable[[Value], bool], mend: str) -> AfterValidator:
-    """For a key with several shapes: one clear mend, in place of one complaint for each shape."""
-
-    def check(value: Value) -> Value:
-        if not test(value):
-            raise ValueError(mend)
-        return value
-
-    return AfterValidator(check)
-
-
-def _list_of(value: Value, *kinds: type) -> bool:
-    return isinstance(value, list) and all(isinstance(item, kinds) for item in value)
-
-
-def _is_count(value: Value) -> bool:
-    return type(value) is int and value >= 1
-
-
-Texts = Annotated[
-    Any,
-    _shape(lambda v: isinstance(v, str) or _list_of(v, str), "Give a list of texts."),
-    AfterValidator(lambda v: [v] if isinstance(v, str) else v),
-]
-Command = Annotated[
-    Any,
-    _shape(
-        lambda v: _list_of(v, str, int, float, list, type(None)) and bool(v),
-        'Give a list of words, such as ["python", "train.py"]; no shell reads it.',
-    ),
-]
-Size = Annotated[
-    Any, _shape(lambda v: _is_count(v) or isinstance(v, str), "Give a count from 1, or an expression.")
-]
-Duration = Annotated[
-    Any,
-    _shape(
-        lambda v: v is False or is_number(v) or isinstance(v, str), "Give seconds, 90s, 3m, 1h30m or false."
-    ),
-]
-Grid = Annotated[
-    Any,
-    _shape(lambda v: isinstance(v, dict) or _list_of(v, dict), "Give an object of axes, or a list of them."),
-]
-Cases = Annotated[
-    Any,
-    _shape(
-        lambda v: bool(v) and (isinstance(v, str) or _list_of(v, dict)), "Give a list of objects, or a path."
-    ),
-]
-Env = Annotated[
-    Any,
-    _shape(
-        lambda v: isinstance(v, (dict, str)) or _list_of(v, dict, str, type(None)),
-        "Give an object, a template that gives one, or a list of those.",
-    ),
-]
-Content = Annotated[
-    Any, _shape(lambda v: isinstance(v, (dict, list, str)), "Give an object for JSON, or a template's path.")
-]
-Preload = Annotated[
-    Any,
-    _shape(
-        lambda v: (
-            isinstance(v, bool)
-            or (_list_of(v, str) and all(all(map(str.isidentifier, n.split("."))) for n in v))
-        ),
-        'Give a list of modules, such as ["torch", "deepspeed"], or false.',
-    ),
-]
-Version = Annotated[Any, _shape(lambda v: isinstance(v, str) or is_number(v), "Give any text.")]
-Formula = Annotated[Any, _shape(lambda v: isinstance(v, (str, int, float)), "Give an expression as text.")]
-Count = Annotated[Any, _shape(_is_count, "Give a count from 1.")]
-_FALLBACK_ON = {"oom", "failed", "stalled", "timeout", "infra"}
-_FALLBACK_MEND = f"List some of: {', '.join(sorted(_FALLBACK_ON))}."
-GiveUp = Annotated[Any, _shape(lambda v: v is False or _is_count(v), "Give a count from 1, or false.")]
+from mpisweep.core.values import Value, brief
 
 
 class _Model(BaseModel):
@@ -112,14 +52,14 @@ class ObjectiveModel(_Model):
 
 
 class FallbackModel(_Model):
-    on: Annotated[Texts, _shape(lambda v: bool(v) and set(v) <= _FALLBACK_ON, _FALLBACK_MEND)] = ["oom"]
+    on: FallbackOn = ["oom"]
     changes: dict[str, Any] = Field(alias="set")
     test: Formula = Field(None, alias="while")
 
 
 class SearchModel(_Model):
     strategy: Literal["grid", "guided"] = "grid"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     max_trials: Count = None
 
 
@@ -143,12 +83,8 @@ class TrainedModel(_Model):
 
 
 class EarlyStopModel(_Model):
-    precision: Annotated[
-        Any, _shape(lambda v: is_number(v) and 0 < v < 1, "Give a share between 0 and 1: 0.01 is 1%.")
-    ] = None
-    worse_than_best: Annotated[
-        Any, _shape(lambda v: is_number(v) and 1 < v < 1e9, "Give a factor above 1, such as 1.5.")
-    ] = None
+    precision: Share = None
+    worse_than_best: Factor = None
 
 
 class ConfirmModel(_Model):
@@ -159,7 +95,7 @@ class ConfirmModel(_Model):
 
 def _strategy_alone(given: Value) -> Value:
     if isinstance(given, str) and given not in ("grid", "guided"):
-        raise ValueError('Use "grid" or "guided".')
+        raise ValueError(suggest(given, ("grid", "guided")))
     return {"strategy": given} if isinstance(given, str) else given
 
 
@@ -304,7 +240,9 @@ def _explain_unknown(keys: KeyPath) -> tuple[str, str, str | None]:
 def _explain(error: dict[str, Any]) -> tuple[str, str]:
     kind, given = error["type"], brief(error["input"])
     if kind == "literal_error":
-        return f"{given} is not a choice", f"Use {error['ctx']['expected']}."
+        choices = error["ctx"]["expected"]
+        mend = suggest(str(error["input"]), re.findall(r"'(\w+)'", choices), f"Use {choices}.")
+        return f"{given} is not a choice", mend
     if kind == "value_error":
         return f"{given} doesn't fit here", str(error["ctx"]["error"])
     return (
