@@ -12,16 +12,33 @@ from mpisweep.config.overrides import apply_overrides
 from mpisweep.config.recipe import LIMITS, build_recipe, build_watch, is_plain_name
 from mpisweep.config.schema import MetricModel, SweepModel, validate
 from mpisweep.config.space import build_space
+from mpisweep.core.expr import Expr
+from mpisweep.core.footprint import ESTIMATE
 from mpisweep.core.log_formats import FORMATS
 from mpisweep.core.metrics import REDUCERS, FileMetric, LogMetric, Metrics
 from mpisweep.core.problems import Problems, suggest
+from mpisweep.core.shape import MODEL_KEYS
 from mpisweep.core.status import Status
-from mpisweep.core.sweep import Confirm, EarlyStop, Export, Fallback, MemoryOrder, Objective, Rule, SearchSettings, Sweep
+from mpisweep.core.sweep import (
+    Confirm,
+    EarlyStop,
+    Export,
+    Fallback,
+    MemoryOrder,
+    Objective,
+    Rule,
+    SearchSettings,
+    Sweep,
+)
 from mpisweep.core.template import exprs_in
 from mpisweep.core.values import Table, brief
 
 _CITED = [
-    *((key,) for key in ("grid", "cases", "where", "command", "env", "baseline", "search", "early_stop", "confirm")),
+    *(
+        (key,)
+        for key in ("grid", "cases", "where", "command", "env", "baseline", "search", "early_stop", "confirm")
+    ),
+    ("model",),
     ("fallback", "set"),
     ("confirm", "set"),
     ("prune", "memory"),
@@ -46,10 +63,11 @@ def load_sweep(path: Path, settings: Sequence[str], problems: Problems, data: Ta
         *sweep.recipe.exprs(),
         *exprs_in([sweep.trial_name, *sweep.watch.limits.values()]),
         *sweep.metrics.computed.values(),
+        *(sweep.model or {}).values(),
         *(rule.test for rule in sweep.rules),
     ]
     read = {name for expr in exprs for name in expr.names} - {"seen", "baseline", "rank", "local_rank"}
-    read -= set(sweep.metrics.names)
+    read -= {*sweep.metrics.names, ESTIMATE}
     return replace(sweep, space=apply_overrides(sweep.space, settings, read, problems))
 
 
@@ -81,7 +99,8 @@ def _sweep(model: SweepModel, compiler: Compiler) -> Sweep:
         fallback=_fallback(model, compiler),
         baseline=model.baseline,
         export=_export(model, compiler),
-        search=SearchSettings(**dict(model.search)),
+        search=_search(model, compiler),
+        model=_model(model, compiler),
         early_stop=_early_stop(model, compiler),
         confirm=_confirm(model, compiler),
         places={".".join(keys): document.place(*keys) for keys in _CITED},
@@ -105,6 +124,20 @@ def _needs_objective(key: str, model: SweepModel, compiler: Compiler) -> None:
     if model.objective is None and not compiler.lost("objective"):
         mend = 'Add one, such as {"minimize": "step_time_s"}.'
         compiler.refuse((key,), "it needs an `objective`", mend)
+
+
+def _search(model: SweepModel, compiler: Compiler) -> SearchSettings:
+    if model.search.strategy == "guided":
+        _needs_objective("search", model, compiler)
+    return SearchSettings(**dict(model.search))
+
+
+def _model(model: SweepModel, compiler: Compiler) -> dict[str, Expr] | None:
+    given = model.trained
+    if given is None:
+        return dict.fromkeys(MODEL_KEYS, compiler.expr(None, "model")) if compiler.lost("model") else None
+    keys = [key for key in MODEL_KEYS if key in given.model_fields_set or compiler.lost("model", key)]
+    return {key: compiler.expr(getattr(given, key), "model", key) for key in keys}
 
 
 def _early_stop(model: SweepModel, compiler: Compiler) -> EarlyStop | None:

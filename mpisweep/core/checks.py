@@ -12,8 +12,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from mpisweep.core.expr import FILE, BrokenExpr, Expr
+from mpisweep.core.footprint import ESTIMATE, Estimate
 from mpisweep.core.problems import Problems, suggest
 from mpisweep.core.scope import CONTEXT_NAMES, LAUNCH_NAMES, PROCESS_NAMES, WORLD_SIZE
+from mpisweep.core.shape import MODEL_KEYS, RECOMPUTE
 from mpisweep.core.sweep import SIZE_NAMES, Axis, Space, Sweep
 from mpisweep.core.template import exprs_in
 
@@ -35,6 +37,8 @@ def check_names(expr: Expr, known: Iterable[str], problems: Problems) -> Expr:
         elif name in PROCESS_NAMES:
             message = f"'{name}' differs between the processes of a node"
             mend = 'Use it only in `command` and `env`, with "launcher": "direct".'
+        elif name == ESTIMATE:
+            message, mend = f"'{name}' needs the key `model`", "Add it; {} takes the sweep's own values."
         elif name.isupper():
             message = f"unknown name '{name}'"
             mend = suggest(
@@ -98,7 +102,24 @@ def check_space(space: Space, problems: Problems) -> Space:
     return replace(space, grids=tuple(grids), derive=derive, size=size, where=where)
 
 
+def _with_model(sweep: Sweep, problems: Problems) -> Sweep:
+    """Completes `model` from the sweep's own values, and adds the estimate to the derived ones."""
+    if sweep.model is None:
+        return sweep
+    space, place = sweep.space, sweep.cite("model")
+    known = space.names | CONTEXT_NAMES
+    model = {key: Expr(key, place.child(key)) for key in MODEL_KEYS if key in known}
+    for key, expr in sweep.model.items():
+        if key == "recompute" and expr.source in RECOMPUTE and expr.source not in known:
+            expr = Expr(repr(expr.source), expr.place)
+        model[key] = check_names(expr, known, problems)
+    if ESTIMATE not in space.names:
+        space = replace(space, derive={**space.derive, ESTIMATE: Estimate(model, place)})
+    return replace(sweep, space=space, model=model)
+
+
 def check_sweep(sweep: Sweep, problems: Problems) -> Sweep:
+    sweep = _with_model(sweep, problems)
     space = check_space(sweep.space, problems)
     known = space.names | CONTEXT_NAMES
     metrics = sweep.metrics

@@ -167,6 +167,7 @@ class Sweep:
     relative: dict[str, Expr] = field(default_factory=dict)  # the `expr` metrics that need the baseline
     export: Export | None = None
     search: SearchSettings = SearchSettings()
+    model: dict[str, Expr] | None = None  # the checks add the keys that default to the sweep's values
     early_stop: EarlyStop | None = None
     confirm: Confirm | None = None
     places: dict[str, Place] = field(default_factory=dict)  # where keys such as `objective.per` stand
