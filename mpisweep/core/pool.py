@@ -5,8 +5,10 @@ A node without accelerators or --devices has one slot, which holds as many proce
 
 from __future__ import annotations
 
-from collections import Counter, deque
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
 from mpisweep.core.messages import NodeInfo
 from mpisweep.core.plan import Trial
@@ -22,6 +24,10 @@ class Pool:
         self.ports = [deque(node.ports) for node in nodes]
         self.faults: Counter[int] = Counter()
         self._free = [set(range(node.devices or 1)) for node in nodes]
+        # By their count of free slots. Negated, so that the nodes taken first are at a list's cheap end.
+        self._by_room: defaultdict[int, list[int]] = defaultdict(list)
+        for node in reversed(range(len(nodes))):
+            self._by_room[len(self._free[node])].append(-node)
         self._in_a_row: Counter[int] = Counter()
         self._placed = 0
         self._sizes = Counter(node.devices for node in nodes)
@@ -43,22 +49,35 @@ class Pool:
     def _need(self, trial: Trial, node: int) -> int:
         return trial.devices_per_node if self.nodes[node].devices else 1
 
-    def _eligible(self, trial: Trial) -> list[int]:
-        """Suspects only where the trial doesn't fit without them."""
-        able = [n for n, node in enumerate(self.nodes) if (node.devices or 1) >= self._need(trial, n)]
-        suspects = sorted((n for n in able if self._in_a_row[n] >= _STRIKES), key=self._in_a_row.__getitem__)
-        left_out = set(suspects[max(trial.nodes - (len(able) - len(suspects)), 0) :])
-        return [node for node in able if node not in left_out]
+    def _is_able(self, trial: Trial, node: int) -> bool:
+        return (self.nodes[node].devices or 1) >= self._need(trial, node)
+
+    def _shunned(self, trial: Trial) -> set[int]:
+        """The suspects that the trial fits without."""
+        suspects = sorted(
+            (count, node)
+            for node, count in self._in_a_row.items()
+            if count >= _STRIKES and self._is_able(trial, node)
+        )
+        able = sum(count for size, count in self._sizes.items() if not size or size >= trial.devices_per_node)
+        return {node for _, node in suspects[max(trial.nodes - (able - len(suspects)), 0) :]}
+
+    def _eligible(self, trial: Trial, rooms: Iterable[int]) -> Iterator[int]:
+        """Those with each count of free slots in turn."""
+        shunned = self._shunned(trial)
+        nodes = (-negated for room in rooms for negated in reversed(self._by_room[room]))
+        return (node for node in nodes if node not in shunned and self._is_able(trial, node))
 
     def place(self, trial: Trial, reserved: Collection[int] = ()) -> Placement | None:
         """On the fullest nodes that have room, which keeps others whole for large trials."""
-        options = {
-            node: slots
-            for node in self._eligible(trial)
+        least = 1 if None in self._sizes else trial.devices_per_node
+        options = (
+            (node, slots)
+            for node in self._eligible(trial, sorted(room for room in self._by_room if room >= least))
             if node not in reserved and self.ports[node] and (slots := self._slots(trial, node))
-        }
-        chosen = sorted(options, key=lambda node: len(self._free[node]))[: trial.nodes]
-        return {node: options[node] for node in sorted(chosen)} if len(chosen) == trial.nodes else None
+        )
+        chosen = sorted(islice(options, trial.nodes))
+        return dict(chosen) if len(chosen) == trial.nodes else None
 
     def _slots(self, trial: Trial, node: int) -> tuple[int, ...]:
         """Neighbouring devices if there are any, since those usually have the faster links."""
@@ -72,19 +91,25 @@ class Pool:
 
     def nearest_to_free(self, trial: Trial) -> list[int]:
         """The nodes to keep for a trial that has to wait."""
-        return sorted(self._eligible(trial), key=lambda node: -len(self._free[node]))[: trial.nodes]
+        return list(islice(self._eligible(trial, sorted(self._by_room, reverse=True)), trial.nodes))
 
     def take(self, placement: Placement) -> int:
         """Marks the devices as used, and gives the first node's port."""
-        for node, slots in placement.items():
-            self._free[node].difference_update(slots)
+        self._set_free({node: self._free[node].difference(slots) for node, slots in placement.items()})
         self._placed += 1
         return self.ports[next(iter(placement))].popleft()
 
     def release(self, placement: Placement) -> None:
         self._placed -= 1
-        for node, slots in placement.items():
-            self._free[node].update(slots)
+        self._set_free({node: self._free[node].union(slots) for node, slots in placement.items()})
+
+    def _set_free(self, changes: dict[int, set[int]]) -> None:
+        for node in changes:
+            peers = self._by_room[len(self._free[node])]
+            del peers[bisect_left(peers, -node)]
+        for node, free in reversed(changes.items()):
+            self._free[node] = free
+            insort(self._by_room[len(free)], -node)
 
     def blame(self, node: int) -> None:
         self.faults[node] += 1

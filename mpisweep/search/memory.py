@@ -6,6 +6,8 @@ point's out-of-memory say anything of another.
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from mpisweep.core.plan import Plan, Trial
@@ -13,6 +15,27 @@ from mpisweep.core.sweep import MemoryOrder
 from mpisweep.core.values import Value, fingerprint, is_number
 
 Weights = tuple[int, ...]
+
+
+class _Family:
+    """A set of its members is a number, with one bit for each."""
+
+    def __init__(self) -> None:
+        self.members: list[Trial] = []
+        self.weights: list[Weights] = []
+        self._reaching: dict[tuple[int, int], int] = {}  # an axis and a weight, to those at or above it
+
+    def at_least(self, light: Weights) -> int:
+        found = (1 << len(self.members)) - 1
+        for axis, least in enumerate(light):
+            if (axis, least) not in self._reaching:
+                bits = ["1" if weights[axis] >= least else "0" for weights in reversed(self.weights)]
+                self._reaching[axis, least] = int("".join(bits), 2)
+            found &= self._reaching[axis, least]
+        return found
+
+    def listed(self, chosen: int) -> list[Trial]:
+        return [self.members[bit.start()] for bit in re.finditer("1", f"{chosen:b}"[::-1])]
 
 
 class Heaviness:
@@ -25,24 +48,24 @@ class Heaviness:
             for name in signs
         }
         self._weights: dict[str, Weights] = {}
-        self._families: dict[str, list[Trial]] = {}
-        families: dict[tuple[str, ...], list[Trial]] = {}
+        self._families: dict[str, _Family] = {}
+        families: defaultdict[tuple[str, ...], _Family] = defaultdict(_Family)
         for trial in plan.trials:
             own = values[trial.id]
             self._weights[trial.id] = tuple(sign * ranks[n][fingerprint(own[n])] for n, sign in signs.items())
             # A point that lacks a weighed axis can be compared only with others that lack it.
             key = [fingerprint(trial.point.get(axis)) for axis in others]
             key += [name for name in signs if own[name] is _MISSING]
-            self._families[trial.id] = families.setdefault(tuple(key), [])
-            self._families[trial.id].append(trial)
+            family = self._families[trial.id] = families[tuple(key)]
+            family.members.append(trial)
+            family.weights.append(self._weights[trial.id])
 
-    def at_least_as_heavy(self, trial: Trial) -> list[Trial]:
-        light = self._weights[trial.id]
-        return [
-            other
-            for other in self._families[trial.id]
-            if all(a >= b for a, b in zip(self._weights[other.id], light, strict=True))
-        ]
+    def at_least_as_heavy(self, trial: Trial, given: dict[object, int] | None = None) -> list[Trial]:
+        """Calls that share a `given`, empty at first, give no point twice."""
+        family, given = self._families[trial.id], {} if given is None else given
+        fresh = family.at_least(self._weights[trial.id]) & ~given.get(family, 0)
+        given[family] = given.get(family, 0) | fresh
+        return family.listed(fresh)
 
     def lighter_first(self, trials: list[Trial]) -> list[Trial]:
         """Each family keeps its places in the list, and fills them from its lightest point up."""

@@ -10,6 +10,7 @@ from mpisweep.core.problems import InputError, Problems
 from mpisweep.core.status import Status
 from mpisweep.core.sweep import Rule
 from mpisweep.core.values import Table, describe
+from mpisweep.search.matching import Matching
 from mpisweep.search.memory import Heaviness
 
 
@@ -34,12 +35,15 @@ class Pruner:
         self._plan = plan
         self._beforehand = ruled_out(plan)
         self._open: dict[str, Trial] = {}
+        self._matching: dict[Rule, Matching] = {}
+        self._too_heavy: dict[object, int] = {}
         self._failed_rules: set[Rule] = set()
         self.heaviness = Heaviness(plan, plan.sweep.memory) if plan.sweep.memory else None
         self.warnings: list[str] = []
 
     def begin(self, prunable: Iterable[Trial]) -> list[Ruled]:
         self._open = {trial.id: trial for trial in prunable}
+        self._matching, self._too_heavy = {}, {}
         return self._close([ruling for trial, ruling in self._beforehand.items() if trial in self._open])
 
     def withdraw(self, trial: Trial) -> None:
@@ -50,17 +54,23 @@ class Pruner:
         rulings: list[Ruled] = []
         if status is Status.OOM and self.heaviness:
             reason = f"at least as heavy as {trial.name}, which ran out of memory"
-            heavier = [other for other in self.heaviness.at_least_as_heavy(trial) if other.id in self._open]
+            heavier = self._still_open(self.heaviness.at_least_as_heavy(trial, self._too_heavy))
             rulings += self._close([Ruled(other.id, Status.PRUNED, reason, trial.id) for other in heavier])
         for rule in self._plan.sweep.rules:
-            if rule.after is status:
+            if rule.after is status and self._open:
                 scope = self._plan.scope(trial)
                 seen = {**scope, "world_size": scope["world_size"], **found}
-                hit = [other for other in self._open.values() if self._holds(rule, other, seen)]
+                if rule not in self._matching:
+                    self._matching[rule] = Matching(self._plan, rule.test, self._open.values())
+                candidates = self._still_open(self._matching[rule].candidates(seen))
+                hit = [other for other in candidates if self._holds(rule, other, seen)]
                 rulings += self._close(
                     [Ruled(other.id, Status.PRUNED, rule.reason, trial.id) for other in hit]
                 )
         return rulings
+
+    def _still_open(self, trials: list[Trial]) -> list[Trial]:
+        return [trial for trial in trials if trial.id in self._open]
 
     def _holds(self, rule: Rule, trial: Trial, seen: Table) -> bool:
         """A rule that can't be worked out, as when `seen` lacks a metric, prunes nothing."""
