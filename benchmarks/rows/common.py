@@ -1,0 +1,84 @@
+"""What several rows need: finished sweeps, trials that note the time, and the cost of starting MPI."""
+
+import random
+import statistics
+import subprocess
+import sys
+import time
+
+from sweeps import OOM
+
+from rows import observed
+
+DEADLINE_S = 1800  # a row's own deadline comes first
+MPI_START = "One start of MPI on 2 ranks"
+FAIL = f"echo '{OOM}'; note end; exit 1"
+HANG = "exec sleep 600"
+
+
+def finish(run, expect=0):
+    finished = run.wait(DEADLINE_S)
+    assert finished.status == expect, f"exit status {finished.status}:\n{finished.output[-3000:]}"
+
+
+def timed(command, folder, **how):
+    began = time.monotonic()
+    done = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, **how
+    )
+    assert done.returncode == 0, f"{command}:\n{done.stdout[-1000:]}{done.stderr[-3000:]}"
+    return time.monotonic() - began
+
+
+def observe(folder, *words):
+    """Runs a command of mpisweep's with its output in printed.txt, and gives what it saw of itself."""
+    with (folder / "printed.txt").open("wb") as printed:
+        done = subprocess.run([sys.executable, *observed.PROGRAM, *words], cwd=folder, stdout=printed)
+    assert done.returncode == 0, (folder / "printed.txt").read_text()[-3000:]
+    return observed.seen(folder)
+
+
+def mpi_start_s(folder, quick):
+    command = ["mpiexec", "-n", "2", sys.executable, "-c", "from mpi4py import MPI"]
+    return statistics.median(timed(command, folder) for _ in range(1 if quick else 9))
+
+
+def shell_trials(sweep, trials, script, **keys):
+    """Trials of bash, which sees TRIAL, NODE and `note WHAT`.
+
+    PAUSE differs by trial and node, so that no trial ends in step with the runner's ticks.
+    """
+    draw = random.Random(0)
+    note = 'note() { echo "$1 $TRIAL $EPOCHREALTIME" >> notes.txt; }'
+    return sweep.write(
+        launcher="node",
+        grid={"trial": list(range(trials))},
+        params={"pauses": [round(draw.uniform(0.3, 0.4), 4) for _ in range(31)]},
+        command=["bash", "-c", f"{note}; note start; {script}"],
+        env={
+            "TRIAL": "${trial}",
+            "NODE": "${node_rank}",
+            "PAUSE": "${pauses[(2 * trial + node_rank) % 31]}",
+            "LC_ALL": "C",
+        },
+        **keys,
+    )
+
+
+def noted(sweep, what):
+    """For each trial, the time at which its last node noted that."""
+    times = {}
+    for word, trial, at in map(str.split, sweep.lines("notes.txt")):
+        if word == what:
+            times[int(trial)] = max(float(at), times.get(int(trial), 0))
+    return times
+
+
+def abort_delays(sweep, ranks):
+    """For each trial that was ended, from its noted end until the last rank had the order."""
+    ends, aborts = noted(sweep, "end"), [observed.seen(sweep.folder, rank)["aborts"] for rank in range(ranks)]
+    return [
+        max(times[row["id"]] for times in aborts) - ends[row["params"]["trial"]]
+        for row in sweep.rows()
+        if row["id"] in aborts[0]
+    ]

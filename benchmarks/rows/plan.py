@@ -1,0 +1,27 @@
+"""`plan` of a grid whose one test needs every axis, so that no point can be passed over unseen."""
+
+import time
+
+from sweeps import Sweep
+
+from rows.common import observe
+from rows.figure import Figure
+
+AXES = "abcdef"
+TEST = "(a + 10 * b + 100 * c + 1000 * d + 10000 * e + 100000 * f) % 997 == 0"
+
+
+def measure(folder, quick):
+    values, turns = list(range(6 if quick else 10)), range(1 if quick else 3)
+    loop = f"[({', '.join(AXES)}) {' '.join(f'for {axis} in {values}' for axis in AXES)} if {TEST}]"
+    bare = []
+    for _ in turns:
+        began = time.process_time()
+        passing = eval(loop)
+        bare.append(time.process_time() - began)
+    command = ["echo", *(f"${{{axis}}}" for axis in AXES)]
+    Sweep(folder).write(grid=dict.fromkeys(AXES, values), where=[TEST], command=command, launcher="node")
+    ours = min(observe(folder, "plan", "grid.json", "--json")["cpu_s"] for _ in turns)
+    assert len((folder / "printed.txt").read_text().splitlines()) == len(passing)
+    work = f"`plan` of {len(values) ** len(AXES):,} points, of which {len(passing):,} pass (CPU)"
+    yield Figure(work, ours, "s", "A bare Python loop", min(bare), at_most=40)

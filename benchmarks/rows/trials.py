@@ -1,0 +1,46 @@
+"""The same small ZeRO-2 trials on two ranks, by mpisweep and by three other ways to run them in turn."""
+
+import itertools
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from sweeps import Sweep
+
+from rows import demo
+from rows.common import finish, timed
+from rows.figure import Figure
+
+
+def alternatives(script, seeds):
+    app = str(Path(__file__).with_name("hydra_app.py"))
+    return {
+        "a shell loop": ["sh", "-ec", 'for seed; do sh trial.sh "$seed"; done', "sh", *seeds],
+        "Hydra multirun": [
+            sys.executable,
+            app,
+            "--multirun",
+            f"+script={script}",
+            f"+seed={','.join(seeds)}",
+        ],
+        "GNU parallel": ["parallel", "--jobs", "1", "sh", "trial.sh", ":::", *seeds],
+    }
+
+
+def measure(folder, quick):
+    trials = 2 if quick else 30
+    sweep = demo.write(Sweep(folder), trials, steps=8)
+    timed([sys.executable, "-c", "import deepspeed, torch._dynamo"], folder)  # so nobody pays for a cold disk
+    began = time.monotonic()
+    finish(sweep.start(ranks=2))
+    ours, losses = time.monotonic() - began, demo.swept_samples(sweep, "loss")
+    ends = [event["time"] for event in sweep.journal() if event["event"] == "ended"]
+    further = statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
+    yield Figure("Each further trial by mpisweep (median)", further, "s")
+    different = set()
+    for name, command in alternatives(folder / "trial.sh", list(map(str, range(trials)))).items():
+        theirs = timed(command, folder)
+        different |= {n for n in range(trials) if demo.bare_samples(sweep, n, "loss") != losses[n]}
+        yield Figure(f"{trials} ZeRO-2 trials by {name}", theirs, "s", "mpisweep", ours, at_least=10)
+    yield Figure("Trials in which any step's loss differs from mpisweep's", len(different), "", at_most=0)
