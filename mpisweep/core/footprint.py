@@ -61,7 +61,7 @@ def footprint(shape: Shape) -> Footprint:
 
 
 class Estimate(Expr):
-    """`memory_estimate_gib` as a derived value. It reads nothing of the device, so it is the same anywhere."""
+    """`memory_estimate_gib` as a derived value. It is the same whatever the device."""
 
     def __init__(self, model: Mapping[str, Expr], place: Place) -> None:
         self._model = {key: expr for key, expr in model.items() if key in Shape._fields}

@@ -10,9 +10,10 @@ from mpisweep.core.events import Ruled
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.status import Status
 from mpisweep.core.values import Table
+from mpisweep.search.groups import Allowance, group_numbers
 from mpisweep.search.pruning import Pruner
 
-_LOOK_AHEAD = 1000  # waiting trials, among which one that fits the free devices is sought
+LOOK_AHEAD = 1000  # waiting trials, among which one that fits the free devices is sought
 
 
 class GridSearch:
@@ -23,30 +24,44 @@ class GridSearch:
         self.warnings = self._pruner.warnings
         self._queue: deque[Trial] = deque()
         self._waiting: set[str] = set()
+        most = plan.sweep.search.max_trials
+        self._allowance = Allowance(most, group_numbers(plan)) if most else None
 
     def begin(self, agenda: Agenda) -> list[Ruled]:
         self._waiting = {trial.id for trial in agenda.open} - agenda.held
         self._queue = deque(self.order)
+        if self._allowance:
+            self._allowance.begin(agenda)
         return self._drop(self._pruner.begin(trial for trial in agenda.open if trial.id not in agenda.spared))
 
     def tell(self, trial: Trial, status: Status, seen: Table, seconds: float = 0.0) -> list[Ruled]:
         return self._drop(self._pruner.tell(trial, status, seen))
 
     def settle(self) -> list[Ruled]:
-        return []
+        if not self._allowance:
+            return []
+        beyond = [trial for trial in self._queue if trial.id in self._waiting and not self._allows(trial)]
+        for trial in beyond:
+            self._pruner.withdraw(trial)
+        return self._drop([Ruled(trial.id, Status.SKIPPED, self._allowance.reason) for trial in beyond])
 
     def ask(self, fits: Callable[[Trial], bool]) -> Trial | None:
         passed: list[Trial] = []
         found = None
-        while self._queue and found is None and len(passed) < _LOOK_AHEAD:
+        while self._queue and found is None and len(passed) < LOOK_AHEAD:
             trial = self._queue.popleft()
-            if trial.id in self._waiting and fits(trial):
+            if trial.id in self._waiting and self._allows(trial) and fits(trial):
                 self._pruner.withdraw(trial)
+                if self._allowance:
+                    self._allowance.take(trial)
                 found = trial
             elif trial.id in self._waiting:
                 passed.append(trial)
         self._queue.extendleft(reversed(passed))
         return found
+
+    def _allows(self, trial: Trial) -> bool:
+        return self._allowance is None or self._allowance.allows(trial)
 
     def _drop(self, rulings: list[Ruled]) -> list[Ruled]:
         self._waiting.difference_update(ruling.trial for ruling in rulings)
