@@ -80,6 +80,7 @@ def test_value(source, expected):
         ("divisors(10**30)", "steps"),
         ("f'{a:>999999999}'", "wider"),
         ("round(a, -10**9)", "bits"),
+        (str([0] * 40_000), "100,000 characters"),
         ("+".join("a" * 5000), "too deep"),
     ],
     ids=lambda given: ascii(given[:30]),

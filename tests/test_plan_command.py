@@ -1,6 +1,7 @@
-"""What `plan` and `init` print and write."""
+"""What `plan` prints."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -119,14 +120,35 @@ def test_trials_with_one_name_are_told_apart(folder):
     assert [trial["name"] for trial in others] == [f"is b-{trial['id'][:6]}" for trial in others]
 
 
-@pytest.mark.parametrize("template", [(), ("demo",)])
-def test_init_writes_a_sweep_that_plans_and_overwrites_nothing(folder, template):
-    assert folder.main("init", *template).status == 0
-    assert folder.main("plan", "grid.json", "--devices", "1").status == 0
-    folder.write("grid.json", "mine")
-    assert "already exists" in folder.main("init", *template).err
-    assert Path("grid.json").read_text() == "mine"
+def test_a_trials_name_holds_no_control_character(folder):
+    sweep = {"grid": {"a": ["x\x1b[2J\ny"]}}
+    assert folder.trial(sweep)["name"] == "a=x_[2J_y"
+    assert folder.trial(sweep | {"trial_name": "${a}"})["name"] == "x [2J y"
 
 
-def test_init_suggests_a_template(folder):
-    assert folder.main("init", "dem").errors == ["init: there is no template 'dem'. Did you mean 'demo'?"]
+def test_a_memory_estimate_is_shown(folder):
+    sweep = {"grid": {"n": [3, 0]}, "derive": {"memory_estimate_gib": "10 / n if n else null"}}
+    out = folder.plan(sweep | {"command": ["echo", "${n}"]}).out
+    assert [line for line in out.splitlines() if "memory" in line] == ["  memory_estimate_gib: 3.333"]
+
+
+@pytest.mark.parametrize("value", ["a b; touch x", "$(id) `id` $HOME", "${n}$$", "*", "'\"\\\n", "--n=1", ""])
+def test_a_value_stays_one_word_of_the_command(folder, value):
+    keys = {"params": {"v": value}, "command": ["echo", "${v}", "<${v}>"], "env": {"V": "${v}"}}
+    trial = folder.trial(keys)
+    assert (trial["command"], trial["env"]) == (["echo", value, f"<{value}>"], {"V": value})
+
+
+@pytest.mark.parametrize("value", ["..", "../x", "a/../..", "a\0"])
+def test_a_value_cannot_lead_out_of_the_export_folder(folder, value):
+    assert folder.trial({"params": {"root": "../up", "v": "a..b/c"}, "export": {"folder": "${root}/../${v}"}})
+    error = folder.error({"params": {"v": value}, "export": {"folder": "out/${v}"}})
+    assert error.startswith("s.json: export.folder: `v` gives ")
+
+
+@pytest.mark.parametrize(
+    "keys", [{"name": "é"}, {"command": ["é"]}, {"env": {"A": "é"}}, {"files": {"é": {}}}]
+)
+def test_text_that_the_locale_cannot_pass_on(folder, monkeypatch, keys):
+    monkeypatch.setattr(sys, "getfilesystemencoding", lambda: "ascii")
+    assert folder.error(keys).startswith(f's.json: {next(iter(keys))}: "é" can\'t be written in this locale')

@@ -84,6 +84,7 @@ def test_size_comes_from_the_allocation_a_key_an_axis_or_set(folder):
         ({"grid": {f"a{n}": [1] for n in range(2000)}}, "200 axes"),
         ({"grid": dict.fromkeys("ab", "range(4000)"), "where": "a + b > 1 / 0"}, "divides by zero"),
         ({"grid": {"a": "range(10**5)"}, "derive": {"b": "[a * i for i in range(10**6)]"}}, "steps"),
+        ({"grid": dict.fromkeys("ab", "range(999)"), "where": "len('x' * 10**6) < b"}, "over all points"),
         ({"derive": {"a0": 1} | {f"a{n + 1}": f"a{n}" for n in range(70)}}, "chain of more than 50"),
         ({"grid": {"a": [1, 2]}, "where": ["a > 1", "a > 2"]}, "`a > 1` removed 1; `a > 2` removed 1"),
         ({"grid": {"a": "range(0)"}}, "no point to try"),
@@ -91,6 +92,21 @@ def test_size_comes_from_the_allocation_a_key_an_axis_or_set(folder):
 )
 def test_too_much_or_nothing_is_refused(folder, keys, said):
     assert said in folder.error(keys)
+
+
+def test_a_plan_that_used_up_the_reserve_leaves_the_next_one_its_own(folder):
+    keys = sweep("a", "b", derive={"b": "len('x' * 10**6)"})
+    assert "over all points" in folder.error(keys | {"grid": {"a": "range(99)"}})
+    assert len(folder.trials(keys | {"grid": {"a": "range(3)"}})) == 3
+
+
+def test_the_cost_of_a_rejected_point_is_no_mistake(folder):
+    keys = {
+        "grid": {"a": "range(50)"},
+        "derive": {"b": "len(range(10**9 * a))"},
+        "where": ["b == 0", "a == 0"],
+    }
+    assert values(folder.params(sweep("a", **keys))) == [(0, 0)]
 
 
 def test_a_rejected_branch_is_never_walked(folder):

@@ -1,6 +1,7 @@
 """Placeholders, and that a value stays text in a script that real shells run."""
 
 import contextlib
+import random
 import shutil
 import subprocess
 
@@ -111,6 +112,14 @@ SPOTS = [  # each prints <value>
 def test_a_value_stays_text(run, spot):
     printed = run("".join(script(spot + "\nprintf '|'\n", given) for given in AWKWARD))
     assert [piece.removesuffix("\n") for piece in printed.split("|")[:-1]] == [f"<{v}>" for v in AWKWARD]
+
+
+def test_random_values_stay_text(run):
+    rng = random.Random(0)
+    pieces = [*"'\"\\$`(){}[];&<>#*!~=% \n-", "$(touch ran)", "\\\n", "é"]
+    values = [(spot, "".join(rng.choices(pieces, k=rng.randrange(9)))) for spot in SPOTS for _ in range(20)]
+    printed = run("".join(script(spot + "\nprintf '|'\n", given) for spot, given in values))
+    assert [piece.removesuffix("\n") for piece in printed.split("|")[:-1]] == [f"<{v}>" for _, v in values]
 
 
 def test_a_list_is_several_words_only_where_it_stands_alone(run):

@@ -1,4 +1,4 @@
-"""The sweeps in configs/: what they plan, and whole runs against stand-in trainers.
+"""What the sweeps in configs/ plan.
 
 After a deliberate change, MPISWEEP_WRITE_GOLDEN=1 rewrites the files in data/golden/.
 """
@@ -8,20 +8,14 @@ import json
 import os
 import re
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from planning import Folder
-from sweeps import ROOT, TRAINERS, Running, mpi_launcher
+from worked import CONFIGS, adopt, settings
 
-CONFIGS = ROOT / "configs"
 GOLDEN = Path(__file__).parent / "data" / "golden"
-
-
-def settings(values):
-    return [word for name, value in values.items() for word in ("--set", f"{name}={json.dumps(value)}")]
 
 
 @pytest.fixture
@@ -38,10 +32,12 @@ def ask(tmp_path, monkeypatch):
 
 @pytest.fixture
 def plan(ask):
-    def plan(name, *options, **values):
+    def plan(name, *options, idle=False, **values):
         outcome = ask(name, "--json", *options, **values)
         assert outcome.status == 0, outcome.err
-        assert [line for line in outcome.err.splitlines() if ".py doesn't exist" not in line] == []
+        expected = (".py doesn't exist", *(["stay idle"] if idle else []))
+        assert [line for line in outcome.err.splitlines() if not any(text in line for text in expected)] == []
+        assert ("stay idle" in outcome.err) == idle
         return [json.loads(line) for line in outcome.out.splitlines()]
 
     return plan
@@ -76,28 +72,6 @@ def flag(trial, name):
 
 def config(trial):
     return json.loads(trial["files"]["ds.json"])
-
-
-def install(sweep, standin, *names):
-    for name in names:
-        shutil.copy(TRAINERS / f"standin_{standin}.py", sweep.folder / name)
-
-
-def adopt(sweep, folder, name="sweep.json", **changes):
-    """Copies a worked sweep to a folder beside the trainer, and lays changes over it."""
-    own = shutil.copytree(CONFIGS / folder, sweep.folder / "adopted", dirs_exist_ok=True)
-    (own / "changed.json").write_text(json.dumps({"include": name, **changes}))
-    return own / "changed.json"
-
-
-def run(sweep, path, *options, ranks=1, env=None, expect=0, **values):
-    command = [sys.executable, "-m", "mpisweep", str(path), "--out", "out", *options, *settings(values)]
-    if ranks > 1:
-        command = [*mpi_launcher("mpich").command, "-n", str(ranks), *command]
-    sweep.runs.append(Running(command, sweep.folder, {**os.environ, **(env or {})}))
-    finished = sweep.runs[-1].wait()
-    assert finished.status == expect, finished.output
-    return {row["name"]: row for row in sweep.rows()}
 
 
 def test_megatron_plans_every_possible_layout_and_no_other(plan):
@@ -144,30 +118,6 @@ def test_megatron_gives_t5_no_odd_pipeline(plan):
     }
 
 
-def test_megatron_prunes_then_reruns_its_winners_at_full_length(sweep):
-    install(sweep, "megatron", "pretrain_gpt.py", "pretrain_t5.py")
-    only = (
-        "[family, pp, zero, recompute] == ['gpt', 1, 2, 'none'] and micro_batch <= 4"
-        " or [family, pp] == ['t5', 2] and recompute != 'selective' and micro_batch <= 2"
-    )
-    own = adopt(sweep, "megatron").parent
-    rows = run(sweep, own / "sweep.json", "--devices", "2", "--only", only, seq_len=1024, tokens=16384)
-    gpt = "gpt-6.7b-seq1024-tok16384-tp1-pp1-mb{}-none-zero2".format
-    t5 = "t5-11b-seq1024-tok16384-tp1-pp2-mb{}-{}-zero0".format
-    assert [rows[gpt(size)]["status"] for size in (1, 2, 4)] == ["ok", "oom", "pruned"]
-    assert [rows[t5(2, recompute)]["status"] for recompute in ("full", "none")] == ["ok", "oom"]
-    assert rows[t5(2, "full")]["metrics"]["step_time_s"] == 1.5
-    assert len(rows[gpt(1)]["samples"]["step_time_s"]) == 40
-
-    (own / "winners.jsonl").write_text(sweep.command("results", "out", "--best", "--format", "cases"))
-    shutil.rmtree(sweep.out)
-    rows = run(sweep, own / "winners.json", "--devices", "2")
-    assert {name: (row["status"], len(row["samples"]["step_time_s"])) for name, row in rows.items()} == {
-        gpt(1): ("ok", 1000),
-        t5(1, "none"): ("ok", 1000),
-    }
-
-
 def test_patrickstar_plans(plan, sweep):
     cores = {"cores_per_node": 96}
     path = adopt(sweep, "patrickstar", params=cores)
@@ -177,7 +127,7 @@ def test_patrickstar_plans(plan, sweep):
     assert f"--default_chunk_size={64 * 1024 * 1024}" in large["command"]
     assert_golden("patrickstar", [default], [default, large])
 
-    search = plan(adopt(sweep, "patrickstar", "chunks.json", params=cores))
+    search = plan(adopt(sweep, "patrickstar", "chunks.json", params=cores), idle=True)
     assert [trial["params"]["cs"] for trial in search] == [312, 280, 248, 216, 184, 152, 120, 88]
     assert_golden("patrickstar-chunks", search, search[:1])
 
@@ -203,29 +153,9 @@ def test_patrickstar_plans(plan, sweep):
 )
 def test_a_patrickstar_switch_moves_its_own_flag_alone(plan, switch, default, word):
     (plain,) = plan("patrickstar/sweep.json")
-    off, on = plan("patrickstar/sweep.json", **{switch: [0, 1]})
+    off, on = plan("patrickstar/sweep.json", size=(1, 1), **{switch: [0, 1]})
     assert [own for own in on["command"] if own != word] == off["command"] != on["command"]
     assert plain["command"] == (on if default else off)["command"]
-
-
-def test_patrickstar_runs_with_its_threads_and_its_time_limit(sweep):
-    install(sweep, "patrickstar", "pretrain_demo.py")
-    path = adopt(sweep, "patrickstar", preload=False, params={"cores_per_node": 6})
-    rows = run(sweep, path, "--devices", "2", gpu_num=2, bs=[64, 32, 16, 8])
-    assert [rows[f"bs={size}"]["status"] for size in (8, 16, 32, 64)] == ["ok", "ok", "oom", "pruned"]
-    assert [(row["name"], row["metrics"]["tflops"]) for row in sweep.rows("--best")] == [("bs=16", 32)]
-    assert sweep.lines("threads0.txt") == sweep.lines("threads1.txt") == ["3"]
-
-    (row,) = run(sweep, path, expect=1, model_name="endless", time_limit="1s").values()
-    assert row["status"] == "timeout"
-
-
-def test_patrickstar_finds_the_best_usable_chunk_size(sweep):
-    install(sweep, "patrickstar", "eval_chunk_size.py")
-    run(sweep, adopt(sweep, "patrickstar", "chunks.json", preload=False))
-    assert sweep.statuses("cs") == dict.fromkeys(range(312, 100, -32), "ok") | {88: "failed"}
-    (best,) = sweep.rows("--best")
-    assert (best["params"]["cs"], best["metrics"]) == (184, {"chunks_mib": 6000, "utilization": 0.9})
 
 
 def test_terapipe_plans(plan):
@@ -254,33 +184,6 @@ def test_terapipe_prunes_by_its_memory_formula(ask, plan):
 
     assert pruned() == ["gpt3-1b-b12-mp1-pp8-dp2-3x1"]
     assert pruned(checkpoint_gradients=True) == []
-
-
-def test_terapipe_runs_settings_of_differing_sizes(sweep):
-    install(sweep, "terapipe", "transformer_models.py", "test_transformer_terapipe.py")
-    one_node = {"model_name": "test", "batch_size": 2, "batch_slices": [1, 1], "input_slices": [128]}
-    one_node |= {"model_parallel_size": 1, "pipeline_length": 2, "data_parallel_size": 1}
-    cases = [
-        one_node,
-        one_node | {"input_slices": [80, 48]},
-        one_node | {"model_parallel_size": 2},
-        one_node | {"model_name": "gpt3-175b"},
-        one_node | {"data_parallel_size": 3},
-    ]
-    path = adopt(sweep, "terapipe", preload=False)
-    (path.parent / "settings.json").write_text(json.dumps(cases))
-    rows = run(sweep, path, "--devices", "2", ranks=2, gpus_per_node=2)
-    assert {name: (row["status"], row["metrics"]) for name, row in rows.items()} == {
-        "test-b2-mp1-pp2-dp1-2x1": ("ok", {"step_time_s": 2, "step_std_s": 0.25}),
-        "test-b2-mp1-pp2-dp1-2x2": ("ok", {"step_time_s": 1.5, "step_std_s": 0.1875}),
-        "test-b2-mp2-pp2-dp1-2x1": ("ok", {"step_time_s": 2, "step_std_s": 0.25}),
-        "gpt3-175b-b2-mp1-pp2-dp1-2x1": ("pruned", {}),
-        "test-b2-mp1-pp2-dp3-2x1": ("skipped", {}),
-    }
-    started = {"dp1 mp1 pp2 slices1": 2, "dp1 mp1 pp2 slices2": 2, "dp1 mp2 pp2 slices1": 4}
-    assert sorted(sweep.lines("processes.txt")) == [
-        f"{setting} rank{rank}" for setting, count in started.items() for rank in range(count)
-    ]
 
 
 def test_vit_plans(plan):
@@ -365,27 +268,6 @@ def test_vit_refuses_an_impossible_combination_by_name(ask, values, named):
     assert named in outcome.err
 
 
-def test_vit_runs_and_a_variable_left_in_the_shell_does_not_reach_it(sweep):
-    install(sweep, "vit", "pretrain_vision_classify.py")
-    path, values = CONFIGS / "vit" / "sweep.json", {"gbs": 16, "gas": 2, "sp": [1, 2]}
-    rows = run(sweep, path, "--devices", "2", env={"VIT3D": "1", "GBS": "7"}, **values)
-    assert {name: row["metrics"]["samples_per_s"] for name, row in rows.items()} == {"sp=1": 16, "sp=2": 8}
-
-
-def test_vit_starts_its_own_mpiexec_on_aurora(sweep):
-    install(sweep, "vit", "pretrain_vision_classify_ezpz.py")
-    mpiexec = sweep.folder / "bin" / "mpiexec"
-    mpiexec.parent.mkdir()
-    mpiexec.write_text(
-        f'#!/bin/sh\nexec {shlex.join([sys.executable, str(TRAINERS / "standin_mpiexec.py")])} "$@"\n'
-    )
-    mpiexec.chmod(0o755)
-    env = {"PATH": f"{mpiexec.parent}{os.pathsep}{os.environ['PATH']}"}
-    path, values = CONFIGS / "vit" / "sweep.json", {"machine": "aurora", "data": "TOY", "vit3d": 1}
-    (row,) = run(sweep, path, "--devices", "2", ranks=2, env=env, **values).values()
-    assert (row["status"], row["metrics"]["samples_per_s"]) == ("ok", 64)
-
-
 def test_glm_plans(plan):
     trials = plan("glm/sweep.json", n_gpu=2)
     assert len(trials) == 2 * 2 * 2 * 3 + 2 * 3
@@ -403,21 +285,6 @@ def test_glm_refuses_an_uneven_batch_and_a_score_that_it_would_not_find(ask, val
     assert named in outcome.err
 
 
-@pytest.mark.parametrize(("name", "n_gpu"), [("sweep.json", 2), ("multirc.json", 1)])
-def test_glm_packs_its_trials_and_ranks_by_the_mean_over_seeds(sweep, name, n_gpu):
-    install(sweep, "glm", "finetune_gpt2.py")
-    path = adopt(sweep, "glm", name, preload=False)
-    only = "adam_eps == null"
-    run(sweep, path, "--devices", "4", "--only", only, n_gpu=n_gpu, batch_size=16, epochs=20, seed=[1, 2])
-    scores = {
-        (row["params"]["lr"], row["params"]["seed"]): row["metrics"]["score"]
-        for row in sweep.rows()
-        if row["status"] == "ok"
-    }
-    assert scores == {(1e-5, 1): 70, (1e-5, 2): 72, (2e-5, 1): 80, (2e-5, 2): 50}
-    assert {row["params"]["lr"] for row in sweep.rows("--best")} == {1e-5}
-
-
 def test_scaling_plans(plan):
     trials = plan("scaling.json", size=(6, 2))
     batches = {
@@ -431,18 +298,3 @@ def test_scaling_plans(plan):
     }
     assert_golden("scaling", trials, [trials[1], trials[5]])
     assert [trial["name"] for trial in plan("scaling.json", size=(1, 1))] == ["weak-1", "strong-1"]
-
-
-def test_scaling_reports_the_efficiency_of_the_demo_trainer(sweep):
-    sweep.write(include=str(CONFIGS / "scaling.json"), repeats=1)
-    rows = run(sweep, "grid.json", "--devices", "1", ranks=2, steps=4, strong_batch=8)
-    seconds = {name: row["metrics"]["step_time_s"] for name, row in rows.items()}
-    assert {name: row["metrics"]["efficiency"] for name, row in rows.items()} == pytest.approx(
-        {
-            "weak-1": 1,
-            "strong-1": 1,
-            "weak-2": seconds["weak-1"] / seconds["weak-2"],
-            "strong-2": seconds["strong-1"] / (2 * seconds["strong-2"]),
-        }
-    )
-    assert "efficiency" in sweep.command("results", "out")

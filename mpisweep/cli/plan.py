@@ -5,9 +5,15 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from mpisweep.cli import run
 from mpisweep.runtime.options import Options
+
+if TYPE_CHECKING:
+    from mpisweep.core.plan import Trial
+    from mpisweep.runtime.planning import Prepared
 
 EXAMPLE = "mpisweep plan grid.json --nodes 4 --devices 8"
 
@@ -22,23 +28,27 @@ def main(arguments: argparse.Namespace) -> int:
     return show(run.options(arguments), arguments.nodes, arguments.json)
 
 
-def show(options: Options, nodes: int | None, as_json: bool) -> int:
-    from dataclasses import replace
-
+def dry_run(options: Options, nodes: int | None) -> tuple[Prepared, list[Trial], list[str]]:
+    """The prepared sweep, the trials that --only chooses, and the warnings."""
     from mpisweep.host import environment
     from mpisweep.host.machine import Machine
-    from mpisweep.report import plans
     from mpisweep.runtime.planning import prepare
-    from mpisweep.search.pruning import ruled_out
 
     machine = Machine.find(os.environ)
     if options.devices:  # they are the compute nodes', which this machine needn't have
         machine = replace(machine, accelerators=None)
     prepared = prepare(
-        options, [machine.share(0, 1, options.devices)], environment.cleared(os.environ), nodes
+        options, [machine.share(0, 1, options.devices)], environment.cleared(os.environ), nodes, dry=True
     )
+    return prepared, prepared.plan.chosen_trials, [*prepared.warnings, *map(str, prepared.missing)]
+
+
+def show(options: Options, nodes: int | None, as_json: bool) -> int:
+    from mpisweep.report import plans
+    from mpisweep.search.pruning import ruled_out
+
+    prepared, trials, warnings = dry_run(options, nodes)
     plan = prepared.plan
-    trials = [trial for trial in plan.trials if plan.chosen is None or trial.id in plan.chosen]
     if as_json:
         lines = plans.as_json(plan, trials)
     else:
@@ -46,6 +56,6 @@ def show(options: Options, nodes: int | None, as_json: bool) -> int:
     for line in lines:
         print(line)
     sys.stdout.flush()
-    for warning in (*prepared.warnings, *prepared.missing):
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return 0

@@ -10,13 +10,13 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mpisweep.core import functions
-from mpisweep.core.functions import ARGUMENTS, FUNCTIONS, Budget, Refusal
+from mpisweep.core.functions import ARGUMENTS, BUDGET, FREE_STEPS, FUNCTIONS, Overspent, Refusal
 from mpisweep.core.problems import AlreadyReported, InputError, Place, Problem, TooCostly, mistake, suggest
-from mpisweep.core.values import Value, brief
+from mpisweep.core.values import Table, Value, brief
 
 FILE = "file()"  # the scope's entry that `file('NAME')` calls; no user's name can be spelt like it
 JSON_WORDS = {"true": True, "false": False, "null": None}
@@ -36,6 +36,8 @@ _GLOBALS: dict[str, Any] = {
     **{f"op_{name}": getattr(functions, name) for name in ("items", "made", "formatted", "distinct")},
     **{f"fn_{name}": function for name, function in FUNCTIONS.items()},
 }
+_LONGEST = 100_000
+_FAILURES = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
 _SYNTAX = "Expressions are Python: arithmetic, comparisons, indexing, comprehensions and f-strings."
 
 
@@ -68,24 +70,47 @@ class Expr:
         return Expr, (self.source, self.place)
 
     def __call__(self, scope: Mapping[str, Value]) -> Value:
-        outer, Budget.left = Budget.left, functions.MOST_STEPS
+        outer = BUDGET.left
+        BUDGET.left = allowed = BUDGET.allowed
         try:
             return self._run(scope)
         except InputError:
             raise
         except Refusal as refusal:
             message, mend = refusal.args
-            if Budget.left < 0:
+            if isinstance(refusal, Overspent):
                 raise TooCostly(Problem(self.place, f"`{self._quoted}` failed: {message}", mend)) from None
         except ZeroDivisionError:
             message, mend = "it divides by zero", "Rule such points out with `where`."
-        except (ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as error:
+        except _FAILURES as error:
             message = str(error)
             known = ", ".join(f"{name}={brief(scope[name])}" for name in self._shown(scope))
             mend = f"Check the values that it uses{': ' if known else ''}{known}."
         finally:
-            Budget.left = outer
+            if allowed - BUDGET.left > FREE_STEPS:
+                BUDGET.draw(allowed - BUDGET.left)
+            BUDGET.left = outer
         raise mistake(self.place, f"`{self._quoted}` failed: {message}", mend)
+
+    def sift(self, scope: Table, name: str, values: list[Value], stale: Sequence[str]) -> list[Value] | None:
+        """The values of `name` for which it is true: a fast way to call it for each.
+
+        None if any call would fail or be costly. `stale` are the scope's entries that depend on `name`.
+        """
+        run, passed = self._run, []
+        outer, BUDGET.left = BUDGET.left, min(FREE_STEPS * len(values), BUDGET.allowed)
+        try:
+            for value in values:
+                scope[name] = value
+                for derived in stale:
+                    scope.pop(derived, None)
+                if run(scope):
+                    passed.append(value)
+        except (InputError, Refusal, *_FAILURES):
+            return None
+        finally:
+            BUDGET.left = outer
+        return passed
 
     def _shown(self, scope: Mapping[str, Value]) -> list[str]:
         return sorted(name for name in self.names - {"environ", FILE} if name in scope)
@@ -96,9 +121,11 @@ class BrokenExpr(Expr):
 
     def __init__(self, place: Place) -> None:
         super().__init__("None", place)
+        self._run = _already_reported
 
-    def __call__(self, scope: Mapping[str, Value]) -> Value:
-        raise AlreadyReported
+
+def _already_reported(scope: Mapping[str, Value]) -> Value:
+    raise AlreadyReported
 
 
 def _syntax_mend(source: str) -> str:
@@ -114,6 +141,10 @@ def _syntax_mend(source: str) -> str:
 def _parse(source: str) -> ast.expr:
     if not source:
         raise SyntaxError("it is empty")
+    if len(source) > _LONGEST:
+        raise Refusal(
+            f"there are more than {_LONGEST:,} characters", "Put long lists and tables in `params`."
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:

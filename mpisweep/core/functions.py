@@ -1,22 +1,27 @@
 """What expressions can call, and the guarded operations that they are compiled into.
 
 Each operation that can make a large result from a small expression is charged to one budget, which is
-refilled whenever an evaluation starts. So no expression takes long or fills the memory.
+refilled whenever an evaluation starts. So no expression takes long or fills the memory. While a sweep is
+planned, the costly evaluations also share a reserve, so that many points can't multiply their cost.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from mpisweep.core.problems import suggest
 from mpisweep.core.values import MOST_BITS, Value, brief, text, words
 
 MOST_STEPS = 2_000_000
+FREE_STEPS = 10_000  # an evaluation draws on the reserve only for its steps beyond these
+_RESERVE = 20_000_000
 _MOST_WIDTH = 1000
 
 
@@ -24,16 +29,43 @@ class Refusal(Exception):
     """An operation can't be done. The arguments are the message and its mend."""
 
 
-class Budget:
-    left = MOST_STEPS
+class Overspent(Refusal):
+    """The budget is used up."""
+
+
+@dataclass(slots=True)
+class _Budget:
+    left: int = MOST_STEPS  # of the evaluation under way
+    allowed: int = MOST_STEPS  # to the next one
+    reserve: float = math.inf
+
+    def draw(self, spent: int) -> None:
+        self.reserve -= spent - FREE_STEPS
+        self.allowed = int(min(MOST_STEPS, FREE_STEPS + max(self.reserve, 0)))
+
+
+BUDGET = _Budget()
+
+
+@contextlib.contextmanager
+def rationed() -> Iterator[None]:
+    BUDGET.reserve = _RESERVE
+    try:
+        yield
+    finally:
+        BUDGET.reserve, BUDGET.allowed = math.inf, MOST_STEPS
 
 
 def _spend(steps: int) -> None:
-    Budget.left -= steps
-    if Budget.left < 0:
-        raise Refusal(
+    if steps <= BUDGET.left:
+        BUDGET.left -= steps
+    elif BUDGET.allowed == MOST_STEPS:
+        raise Overspent(
             f"it takes more than {MOST_STEPS:,} steps or items", "Make its ranges and lists shorter."
         )
+    else:
+        message = f"over all points, costly expressions take more than {_RESERVE:,} steps or items"
+        raise Overspent(message, "Make its ranges and lists shorter, or put its result in `params`.")
 
 
 def _size(value: Value) -> int:
@@ -44,8 +76,8 @@ def _size(value: Value) -> int:
         return 1
     total = 1
     for item in value.values() if isinstance(value, dict) else value:
-        total += _size(item)
-        if total > MOST_STEPS:
+        total += 1 if type(item) is int else _size(item)
+        if total > BUDGET.left:
             break
     return total
 
@@ -74,10 +106,14 @@ def distinct(values: list[Value]) -> list[Value]:
 
 
 def add(left: Value, right: Value) -> Value:
-    return made(left + right)
+    total = left + right
+    return total if type(total) is int else made(total)
 
 
 def multiply(left: Value, right: Value) -> Value:
+    if type(left) is int and type(right) is int:  # by far the commonest, in a vast grid's `where`
+        product = left * right
+        return product if product.bit_length() <= MOST_BITS else number(product)
     if isinstance(left, (str, list)) and isinstance(right, int):
         _spend(_size(left) * max(right, 0))
     elif isinstance(right, (str, list)) and isinstance(left, int):

@@ -24,6 +24,7 @@ from mpisweep.core.values import Value
 
 _OPEN_NAMES = LAUNCH_NAMES | PROCESS_NAMES | {"cwd", "sweep_dir", "environ"}
 _FRAGMENTS = (ast.Starred, ast.FormattedValue)  # these can't be evaluated out of their parent
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,3 @@ def _plain(value: Value) -> Value:
     if isinstance(value, slice):
         return {"slice": [value.start, value.stop, value.step]}
     return [_plain(item) for item in value] if isinstance(value, list) else value
-
-
-def _canonical(value: Value) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"))

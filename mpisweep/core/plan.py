@@ -9,13 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from mpisweep.core.cautions import cautions
 from mpisweep.core.checks import check_names, check_sweep
 from mpisweep.core.expr import Expr
+from mpisweep.core.functions import rationed
 from mpisweep.core.identity import Identifier
 from mpisweep.core.problems import InputError, Problems, TooCostly, mistake
 from mpisweep.core.render import (
     Request,
     check_command,
+    check_encodable,
     check_env,
     check_launcher,
     differs_by_node,
@@ -24,6 +27,7 @@ from mpisweep.core.render import (
     render_command,
     render_env,
     render_file,
+    render_folder,
     sample_launch,
 )
 from mpisweep.core.scope import CONTEXT_NAMES, Context, Names, Scope
@@ -38,7 +42,6 @@ from mpisweep.core.values import (
     Value,
     brief,
     describe,
-    fingerprint,
     is_number,
     seconds,
     text,
@@ -46,6 +49,7 @@ from mpisweep.core.values import (
 from mpisweep.core.watch import Limits
 
 _LAUNCH_PATH = re.compile(r"(?:<\w+>|[\w./:=+,@%-])+")  # needs no quotes in a script, once it is filled in
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")  # with the characters that would steer a terminal
 _MOST_OF_A_SIZE = 1_000_000
 
 
@@ -113,13 +117,21 @@ class Plan:
         return planned_launch(self.sweep.recipe, self.names)
 
     @property
+    def chosen_trials(self) -> list[Trial]:
+        return [trial for trial in self.trials if self.chosen is None or trial.id in self.chosen]
+
+    @property
     def constants(self) -> Table:
         return {name: value for name, value in self.sweep.space.params.items() if not isinstance(value, dict)}
 
 
+@rationed()
 def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | None = None) -> Plan:
     """Raises `InputError` with every mistake found, those already in `problems` included."""
     sweep = check_sweep(sweep, problems)
+    with problems.catching():
+        check_encodable(sweep.name, sweep.cite("name"))
+        check_encodable("".join(file.name for file in sweep.recipe.files), sweep.cite("files"))
     names = Names.of(sweep.space, context)
     if only:
         only = check_names(only, sweep.space.names | CONTEXT_NAMES, problems)
@@ -155,8 +167,8 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     problems.raise_any()
     listed = _with_distinct_names(list(trials.values()))
     limited = frozenset(chosen) if only else None
-    warnings = _warn([(trials[trial_id].point, point) for trial_id, point in twins])
-    return Plan(sweep, names, listed, expansion.removed, warnings, secrets, limited, tuple(twins))
+    plan = Plan(sweep, names, listed, expansion.removed, [], secrets, limited, tuple(twins))
+    return replace(plan, warnings=cautions(plan, context))
 
 
 class _TrialMaker:
@@ -181,7 +193,7 @@ class _TrialMaker:
             scope.setdefault("trial_id", trial_id)
             self._try_rules(scope)
             if sweep.export:
-                sweep.export.folder.text(scope.evaluate)
+                render_folder(sweep.export.folder, scope.evaluate)
             self._secrets.learn_params({**point, **derived})
             name = self._secrets.hide(self._name(point, scope))
             return Trial(
@@ -222,7 +234,7 @@ class _TrialMaker:
         places = [(nodes - 1, devices - 1), (0, 0)] if self._by_place else [(0, 0)]
         for node_rank, local_rank in places:
             launched = self._launch_scope(scope, node_rank, local_rank, devices)
-            request = render(recipe, launched.evaluate)
+            request = render(recipe, launched.evaluate, sort_keys=True)
             check_launcher(request.launcher, recipe.launcher.place)
             check_command(request.command, self._sweep.cite("command"))
             check_env(request.env, self._sweep.cite("env"))
@@ -242,9 +254,10 @@ class _TrialMaker:
 
     def _name(self, point: Table, scope: Scope) -> str:
         if self._sweep.trial_name:
-            return " ".join(self._sweep.trial_name.text(scope.evaluate).split()) or scope["trial_id"]
+            name = _BLANKS.sub(" ", self._sweep.trial_name.text(scope.evaluate))
+            return name.strip() or scope["trial_id"]
         name = ",".join(f"{key}={text(value)}" for key, value in point.items())
-        return re.sub(r"\s+", "_", name)[:120] or self._sweep.name
+        return _BLANKS.sub("_", name)[:120] or self._sweep.name
 
     def _limits(self, scope: Scope) -> Limits:
         given: dict[str, Value] = {}
@@ -299,16 +312,3 @@ def _nothing_passes(sweep: Sweep, removed: list[int], problems: Problems) -> Non
 def _with_distinct_names(trials: list[Trial]) -> list[Trial]:
     uses = Counter(trial.name for trial in trials)
     return [replace(t, name=f"{t.name}-{t.id[:6]}") if uses[t.name] > 1 else t for t in trials]
-
-
-def _warn(twins: list[tuple[Table, Table]]) -> list[str]:
-    if not twins:
-        return []
-    idle = {
-        name: None
-        for first, twin in twins
-        for name in {**first, **twin}
-        if fingerprint(first.get(name)) != fingerprint(twin.get(name))
-    }
-    why = f"they differ only in {', '.join(idle)}" if idle else "they are listed twice"
-    return [f"{len(twins)} point(s) come out identical to earlier ones ({why}); each such set is one trial"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from mpisweep.core.template import Evaluate, Template, fill
 from mpisweep.core.values import Table, Value, brief, text, words
 
 SAMPLE_ROOT = "/known-at-launch/"
+_SORTED_JSON = json.JSONEncoder(sort_keys=True).encode  # several times faster than with an indent
 _UNPASSABLE = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # other surrogates stand for raw bytes
 
 
@@ -50,6 +52,7 @@ def check_command(command: list[str], place: Place) -> None:
         raise mistake(place, "the command comes out empty", "Start it with a program.")
     if _UNPASSABLE.search("".join(command)):
         raise mistake(place, "a word holds a NUL or a broken character", "Remove it.")
+    check_encodable(" ".join(command), place)
 
 
 def check_env(env: dict[str, str | None], place: Place) -> None:
@@ -57,6 +60,16 @@ def check_env(env: dict[str, str | None], place: Place) -> None:
         if not name or "=" in name or _UNPASSABLE.search(name + (value or "")):
             message = f"{brief(name)} can't be set as a variable"
             raise mistake(place, message, "Use a name without '=', and no NUL or broken character.")
+        check_encodable(name + (value or ""), place)
+
+
+def check_encodable(given: str, place: Place) -> None:
+    """Names of files, words and variables reach the system in the locale's encoding."""
+    try:
+        given.encode(sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
+    except UnicodeEncodeError as error:
+        message = f"{brief(given[error.start])} can't be written in this locale's encoding, {error.encoding}"
+        raise mistake(place, message, "Set PYTHONUTF8=1, or use a UTF-8 locale.") from None
 
 
 def render_command(recipe: Recipe, evaluate: Evaluate) -> list[str]:
@@ -86,12 +99,26 @@ def _not_a_table(given: Value, place: Place) -> InputError:
     return mistake(place, f"it gives {brief(given)}, not a table", 'Write variables as {"NAME": "value"}.')
 
 
+def render_folder(template: Template, evaluate: Evaluate) -> str:
+    """A value may give the path's start. Further on, it can't lead out of the folder that it stands in."""
+    path = ""
+    for part in template.parts:
+        piece = part if isinstance(part, str) else text(evaluate(part))
+        leaves = path and ".." in (path.rpartition("/")[2] + piece).split("/")
+        if isinstance(part, Expr) and (leaves or _UNPASSABLE.search(piece)):
+            message = f"`{part.source}` gives {brief(piece)}, which can't be part of a folder's name"
+            raise mistake(part.place, message, "Use another value there, such as trial_id.")
+        path += piece
+    check_encodable(path, template.place)
+    return path
+
+
 def render_file(file: File, evaluate: Evaluate, sort_keys: bool = False) -> str:
     if isinstance(file.content, (Template, Script)):
         return file.content.text(evaluate)
     content = _without_nulls(fill(file.content, evaluate))
     if sort_keys:
-        return json.dumps(content, sort_keys=True)
+        return _SORTED_JSON(content)
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 

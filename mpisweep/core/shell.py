@@ -51,6 +51,7 @@ class _Spot:
 
 _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:'[^'\n]*'|"[^"\n]*"|[^\s'";&|<>()])+)""")
 _COMMAND_START = re.compile(r"(?:[\n;&|(){]|\b(?:then|do|else))[ \t]*\Z")
+_LONGEST_CLOSER = 1000  # of a here-document's last line
 _WORD_BREAKS = " \t\n;&|("
 _EXPANSIONS = {
     "$((": _Frame(_In.UNQUOTABLE, "))"),
@@ -106,7 +107,7 @@ class _Follower:
         """Takes in what stands at `at`, and returns its length."""
         frame, char = self._stack[-1], code[at]
         if frame.kind in _DOCUMENTS:
-            line = code[at : (code + "\n").index("\n", at)] if before == "\n" else None
+            line = code[at : at + _LONGEST_CLOSER].partition("\n")[0] if before == "\n" else None
             if line is not None and (line.lstrip("\t") if frame.indented else line) == frame.closer:
                 self._stack.pop()
                 return len(line)

@@ -150,10 +150,13 @@ class Expansion:
     def _walk(self, levels: list[_Level], at: int, scope: Scope, held: InputError | None) -> Iterator[Table]:
         level = levels[at]
         values, failure = self._values(level, scope)
+        tests = level.tests
+        if tests and not failure and (passed := self._sift(level, values, scope)) is not None:
+            values, tests = passed, []
         for value in values:
             self._move(level, value, scope)
             error_here = held or failure
-            for number, test in level.tests:
+            for number, test in tests:
                 try:
                     if not test(scope):
                         self.removed[number] += self._count(levels, at, scope)
@@ -171,6 +174,21 @@ class Expansion:
                     yield self._point(scope)
                 if self._problems.enough:
                     return
+
+    def _sift(self, level: _Level, values: list[Value], scope: Scope) -> list[Value] | None:
+        """The values that pass the level's tests. None where they must be tried one by one."""
+        if level.axis is None or level.below is None:
+            return None
+        removed = []
+        for number, test in level.tests:
+            passed = test.sift(scope, level.axis.name, values, level.stale)
+            if passed is None:
+                return None
+            removed.append((number, len(values) - len(passed)))
+            values = passed
+        for number, count in removed:
+            self.removed[number] += count * level.below
+        return values
 
     def _count(self, levels: list[_Level], at: int, scope: Scope) -> int:
         """The points below a rejected value. An axis that can't be worked out there counts as one value."""

@@ -58,6 +58,8 @@ class Template:
         return self.text(evaluate)
 
     def text(self, evaluate: Evaluate) -> str:
+        if len(self.parts) == 1 and isinstance(self.parts[0], str):
+            return self.parts[0]
         return "".join([part if isinstance(part, str) else text(evaluate(part)) for part in self.parts])
 
 

@@ -19,6 +19,8 @@ def text(value: Value) -> str:
     """A value inside text: JSON's words for booleans and null, a flat list with spaces between."""
     if isinstance(value, str):
         return value
+    if type(value) is int:
+        return str(value)
     if isinstance(value, bool):
         return "true" if value else "false"
     if value is None:
@@ -32,9 +34,13 @@ def text(value: Value) -> str:
 
 def words(value: Value) -> list[str]:
     """A value as words of a command: a list is several, and null is none."""
-    if isinstance(value, list):
-        return [word for item in value for word in words(item)]
-    return [] if value is None else [text(value)]
+    found = []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, list):
+            found += words(item)
+        elif item is not None:
+            found.append(item if type(item) is str else text(item))
+    return found
 
 
 def is_number(value: Value) -> bool:
