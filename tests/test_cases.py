@@ -29,6 +29,8 @@ SAVED = {
     "declared.csv": "sep=;\n" + EUROPEAN,
     "spaces.csv": CLEAN.replace(",", " , ").replace("\n", "\n\n,,,\n"),
     "title.csv": "Cases: second try\nExported today,,,\n\n" + CLEAN,
+    "titles.csv": "Second try, 3 May\nBy hand, mostly, in a hurry, sorry\n" + CLEAN,
+    "title;.csv": "Second try; 3 May;;\n" + EUROPEAN,
     "comments.csv": f"# chosen by hand, mostly\n{CLEAN}# the end\n",
     "fenced.csv": f"```csv\n{CLEAN}```\n",
     "joined.csv": CLEAN.replace("big", "model,lr,batch,fp16\nbig"),
@@ -64,6 +66,12 @@ def test_cells(folder):
     assert [p["v"] for p in folder.params({"cases": "c.csv", "command": ["echo", "<${v}>"]})] == expected
 
 
+def test_a_row_of_words_above_numbers_is_a_case_if_it_has_a_header(folder):
+    folder.write("c.csv", "a,b\nauto,none\n1,-\n2,3\n")
+    found = folder.params({"cases": "c.csv", "command": ["echo", "${a}"]})
+    assert found == [{"a": "auto", "b": "none"}, {"a": 1, "b": "-"}, {"a": 2, "b": 3}]
+
+
 def test_an_empty_cell_falls_back_to_params(folder):
     folder.write("c.csv", "a,b\n1,\n2,3\n")
     found = folder.params({"cases": "c.csv", "params": {"b": 0}, "command": ["echo", "${a}"]})
@@ -83,6 +91,8 @@ def test_an_empty_cell_falls_back_to_params(folder):
         ("c.csv", "a,b\n-,(ms)\n1,2\n", "line 2: this row holds units"),
         ("c.csv", "a,b\nx,2\nTotal,2\n", "line 3: this row holds totals"),
         ("c.csv", "a,b\n1,#DIV/0!\n", "line 2: #DIV/0! is a spreadsheet's error"),
+        ("c.csv", "a,b\n1,1\n2,(2.5)\n", 'line 3: "(2.5)" stands in a column of numbers'),
+        ("c.csv", "a,b\n1,N/A\n2,3\n", 'line 2: "N/A" stands in a column of numbers'),
         ("c.csv", "a,b\n", "it holds no case"),
         ("c.csv", "a\ncafé\n".encode("cp1252"), "line 2: this is not UTF-8"),
         ("c.jsonl", '{"a": 1}\n{"a": }\n', "line 2, column 7: this is not JSON"),

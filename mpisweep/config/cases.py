@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
@@ -16,6 +17,7 @@ from mpisweep.core.problems import Place, Problems, mistake
 from mpisweep.core.values import Table, Value, brief
 
 _NUMBER = re.compile(r"[+-]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+_PLAIN_COUNT = re.compile(r"0|[1-9]\d{0,17}", re.ASCII)
 _COMMA_NUMBER = re.compile(r"[+-]?\d+,\d+(?:[eE][+-]?\d+)?", re.ASCII)
 _COMMA_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", re.ASCII)
 _POINT_GROUPS = re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?", re.ASCII)
@@ -23,6 +25,9 @@ _GROUPING_SPACE = re.compile(r"(?<=\d)[\xa0\u2009\u202f'\u2019](?=\d{3})")
 _TO_ASCII = {0x2212: "-", **{0xFF00 + n: chr(0x20 + n) for n in range(0x0B, 0x1A)}}  # minus; wide digits
 _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!)")
 _TOTAL = re.compile(r"(?:grand )?totals?:?", re.I)
+_NOT_QUITE_A_NUMBER = re.compile(r"\([\d.,]+\)|[\d.,]+-|n/?a|[-\u2013\u2014?]", re.I)
+_WORDS = ("true", "false", "null")
+_MOST_LINES = 500_000
 _UNIT = re.compile(r"-+|\(\D*\)|\[[A-Za-z/%]+\]|")
 _Row = tuple[int, list[str]]  # its first line, and its cells
 _END = "\x01end"
@@ -34,9 +39,9 @@ def read_cases(path: Path, named_by: Place) -> list[Table]:
     problems = Problems()
     rows: list[tuple[Place, Value]] = []
     if kind in (".csv", ".tsv"):
-        rows = _read_csv(read_data(path, named_by), place, problems)
+        rows = _read_csv(_read_lines(path, named_by), place, problems)
     elif kind in (".jsonl", ".ndjson"):
-        source = read_data(path, named_by)
+        source = _read_lines(path, named_by)
         if re.match(r"\s*\[", source):
             raise mistake(place, "it holds one list, not an object on each line", "Name the file *.json.")
         for number, line in enumerate(source.split("\n"), 1):
@@ -58,6 +63,13 @@ def read_cases(path: Path, named_by: Place) -> list[Table]:
         problems.add(place, "it holds no case", "Add one, or remove `cases` from the sweep.")
     problems.raise_any()
     return [case for _, case in rows]
+
+
+def _read_lines(path: Path, named_by: Place) -> str:
+    source = read_data(path, named_by)
+    if source.count("\n") > _MOST_LINES:
+        raise mistake(Place(str(path)), f"it has more than {_MOST_LINES:,} lines", "Split the sweep.")
+    return source
 
 
 def _read_csv(source: str, place: Place, problems: Problems) -> list[tuple[Place, Table]]:
@@ -88,7 +100,18 @@ def _read_csv(source: str, place: Place, problems: Problems) -> list[tuple[Place
                 raise mistake(here, "this row holds totals, not a case", "Remove it.")
             if cells != header:  # as where files were joined
                 cases.append((here, _case(header, cells, delimiter, decimal_commas, here)))
+    for line, cell in () if problems else _odd_among_numbers(body):
+        mend = "Write a plain number, or leave the cell empty for the value in `params`."
+        problems.add(place.child(f"line {line}"), f"{brief(cell)} stands in a column of numbers", mend)
     return cases
+
+
+def _odd_among_numbers(body: list[_Row]) -> Iterator[tuple[int, str]]:
+    """A spreadsheet's ways to write a negative or a missing number would reach the trainer as text."""
+    for column in zip_longest(*(cells for _, cells in body), fillvalue=""):
+        odd = {cell for cell in set(column) if cell and not _looks_numeric(cell)}
+        if len(odd) < len(set(column) - {""}) and all(map(_NOT_QUITE_A_NUMBER.fullmatch, odd)):
+            yield from ((line, cell) for (line, _), cell in zip(body, column, strict=True) if cell in odd)
 
 
 def _case(header: list[str], cells: list[str], delimiter: str, decimal_commas: bool, place: Place) -> Table:
@@ -120,15 +143,40 @@ def _fit(rows: list[_Row]) -> int:
 
 
 def _without_title(rows: list[_Row]) -> list[_Row]:
-    """A title is a row of one cell, above a row that is more like a header."""
+    """A title stands above a row that is more like a header."""
     for position, (_, cells) in enumerate(rows[:5]):
         below = rows[position + 1 :][:6]
-        if sum(map(bool, cells)) > 1 or len(below) < 2 or _fit(below) <= _fit([rows[position]]):
+        if len(below) < 2:
+            return rows[position:]
+        if sum(map(bool, cells)) == 1:
+            is_title = _fit(below) > _fit([rows[position]])
+        else:  # a title with the delimiter in it
+            is_title = not _is_names(cells) and any(
+                _is_names(names) and _heads_numbers(names, below[at + 1 :])
+                for at, (_, names) in enumerate(below[:3])
+                if len(names) >= sum(map(bool, cells))
+            )
+        if not is_title:
             return rows[position:]
     return rows
 
 
+def _is_names(cells: list[str]) -> bool:
+    return all(cell.isidentifier() and cell.lower() not in _WORDS for cell in cells if cell)
+
+
+def _heads_numbers(names: list[str], rows: list[_Row]) -> bool:
+    columns = zip(names, *(cells for _, cells in rows), strict=False)
+    return any(name and cells and all(map(_looks_numeric, cells)) for name, *cells in columns)
+
+
+def _looks_numeric(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _COMMA_NUMBER.fullmatch(cell))
+
+
 def _cell(cell: str, decimal_commas: bool, place: Place) -> Value:
+    if _PLAIN_COUNT.fullmatch(cell):  # most cells, and what follows is slow
+        return int(cell)
     digits = _GROUPING_SPACE.sub("", cell.translate(_TO_ASCII))
     if _COMMA_GROUPS.fullmatch(digits) or (decimal_commas and _POINT_GROUPS.fullmatch(digits)):
         message = f"{cell} could be a number with decimals or with thousands"

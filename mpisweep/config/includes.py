@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpisweep.config.reading import read_document
+from mpisweep.config.reading import MOST_BYTES, read_document
 from mpisweep.core.problems import Place, Problems, mistake
 from mpisweep.core.values import Table, brief
 
@@ -21,6 +21,7 @@ class Document:
     # Each key's file, and its key there.
     _origins: dict[KeyPath, tuple[Path, KeyPath]] = field(default_factory=dict)
     _files_read: int = 0
+    _bytes_read: int = 0
 
     def _origin(self, *keys: str | int) -> tuple[Path, KeyPath]:
         for length in range(len(keys), 0, -1):
@@ -46,9 +47,10 @@ class Document:
             raise mistake(
                 named_by, f"these files include each other in a circle: {circle}", "Remove one link."
             )
-        if named_by and (self._files_read > _MOST_FILES or len(chain) > 50):
-            raise mistake(named_by, "too many files are included", "Merge some of them.")
+        if named_by and (self._files_read > _MOST_FILES or len(chain) > 50 or self._bytes_read > MOST_BYTES):
+            raise mistake(named_by, "too many or too large files are included", "Merge some of them.")
         data = read_document(path, named_by)
+        self._bytes_read += path.stat().st_size
         if not isinstance(data, dict):
             message = f"a sweep file holds one object, not {brief(data)}"
             raise mistake(Place(str(path)), message, 'Start from {"command": ["python", "train.py"]}.')

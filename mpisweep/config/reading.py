@@ -11,9 +11,10 @@ from pathlib import Path
 from mpisweep.core.problems import InputError, Place, Problems, mistake
 from mpisweep.core.values import MOST_BITS, Table, Value, text
 
-MOST_BYTES = 64 * 2**20
+MOST_BYTES = 32 * 2**20
 MOST_DEPTH = 64
-_MOST_VALUES = 5_000_000
+_MOST_VALUES = 2_000_000
+_MOST_FOR_YAML = 1_000_000
 _MOST_FOR_JSON5 = 50_000
 _TEXT = r"""(?:"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\\\n]*(?:\\.[^'\\\n]*)*'?)"""
 _TEXT_OR_COMMENT = re.compile(_TEXT + r"|(?://|#)[^\n]*|/\*(?:.*?\*/|.*)", re.S)
@@ -57,6 +58,8 @@ def read_text(path: Path, named_by: Place | None = None) -> str:
 def read_data(path: Path, named_by: Place | None = None) -> str:
     """The text of a sweep or of cases, with any Markdown fence that it was copied in blanked out."""
     source = read_text(path, named_by)
+    if sum(map(source.count, ",;\t\n[{\\")) > 2 * _MOST_VALUES:  # before a parser fills the memory with them
+        raise _too_many(Place(str(path)))
     fenced = _FENCED.fullmatch(source.rstrip())
     return fenced[1] + fenced[2] if fenced else source
 
@@ -119,7 +122,7 @@ def _parse_relaxed(source: str, place: Place) -> Value:
             return json5.loads(bare, object_pairs_hook=_Pairs)
         except ValueError as error:
             found = re.match(r"<string>:(\d+) (.*) at column (\d+)", str(error), re.S)
-            if found and int(found[1]) > line:
+            if found and (int(found[1]), int(found[3])) > (line, column + 1):
                 line, column, why = int(found[1]), int(found[3]), found[2]
     mend = "Look for a missing comma, quote or bracket just before it."
     if re.search("[\u2018\u2019\u201c\u201d]", bare.split("\n")[line - 1]):
@@ -132,10 +135,26 @@ def _parse_relaxed(source: str, place: Place) -> Value:
 def _parse_yaml(source: str, place: Place) -> Value:
     from ruamel.yaml import YAML
 
+    if len(source) > _MOST_FOR_YAML:
+        message = f"it has more than {_MOST_FOR_YAML:,} characters, and YAML is slow to read"
+        raise mistake(place, message, "Save it as JSON, or put its cases in a .jsonl or .csv file.")
     yaml = YAML(typ="safe", pure=True)
     yaml.constructor.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+    flatten, pairs = yaml.constructor.flatten_mapping, 0
+
+    def flatten_counting(node: Value) -> None:
+        """Merges (`<<`) of merges double with each line."""
+        nonlocal pairs
+        flatten(node)
+        pairs += len(node.value)
+        if pairs > _MOST_VALUES:
+            raise _too_many(place)
+
+    yaml.constructor.flatten_mapping = flatten_counting
     try:
         document = yaml.load(source)
+    except InputError:
+        raise
     except RecursionError:
         raise _too_deep(place) from None
     except Exception as error:  # a bad tag or directive raises whatever the parser then runs into
@@ -157,6 +176,10 @@ def _too_deep(place: Place) -> InputError:
     return mistake(place, f"its lists and objects are nested more than {MOST_DEPTH} deep", "Flatten them.")
 
 
+def _too_many(place: Place) -> InputError:
+    return mistake(place, f"it holds more than {_MOST_VALUES:,} values", "Split the sweep.")
+
+
 def _too_long(place: Place) -> InputError:
     return mistake(place, f"it holds a number of more than {MOST_BITS} bits", "Put it in quotes.")
 
@@ -168,11 +191,11 @@ def plain(document: Value, place: Place) -> Value:
 
     def copy(value: Value, keys: tuple[str | int, ...]) -> Value:
         nonlocal left
-        left -= 1
+        left -= 1 + len(value) // 32 if isinstance(value, str) else 1  # an alias can repeat a long text
         if len(keys) > MOST_DEPTH:
             raise _too_deep(place)
         if left < 0:
-            raise mistake(place, f"it holds more than {_MOST_VALUES:,} values", "Split the sweep.")
+            raise _too_many(place)
         if isinstance(value, (dict, _Pairs)):
             table: Table = {}
             for given, item in value.items() if isinstance(value, dict) else value:

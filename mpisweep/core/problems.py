@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+MOST_MISTAKES = 100
+
 
 @dataclass(frozen=True)
 class Place:
@@ -56,13 +58,17 @@ def mistake(place: Place, message: str, mend: str) -> InputError:
 
 
 class Problems:
-    """Collects mistakes so that all are reported together. One that many points share is kept once."""
+    """Collects mistakes so that all are reported together. One that many points share is kept once.
+
+    Past `MOST_MISTAKES`, adding one raises them all: a wrong file may hold millions.
+    """
 
     _MOST_FOR_ONE_KEY = 3
     _MOST_FAULTY_POINTS = 2000
 
     def __init__(self) -> None:
         self._found: dict[Place, dict[str, Problem]] = {}
+        self._count = 0
         self._patience = self._MOST_FAULTY_POINTS
 
     def add(self, place: Place, message: str, mend: str) -> None:
@@ -71,8 +77,11 @@ class Problems:
     def take(self, error: InputError, point: str = "") -> None:
         for problem in error.problems:
             here = self._found.setdefault(problem.place, {})
-            if not point or len(here) < self._MOST_FOR_ONE_KEY:
-                here.setdefault(problem.message, replace(problem, point=problem.point or point))
+            if problem.message not in here and (not point or len(here) < self._MOST_FOR_ONE_KEY):
+                here[problem.message] = replace(problem, point=problem.point or point)
+                self._count += 1
+        if self._count > MOST_MISTAKES:
+            self.raise_any()
         if point:
             self._patience = 0 if isinstance(error, TooCostly) else self._patience - 1
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import sys
 
-from mpisweep.core.problems import InputError
-
-_MOST_SHOWN = 100
+from mpisweep.core.problems import MOST_MISTAKES, InputError
 
 
 def show_mistakes(error: InputError) -> None:
     problems = error.problems
-    lines = [f"error: {problem}" for problem in problems[:_MOST_SHOWN]]
-    if len(problems) > 1:
-        lines.append(
-            f"{len(problems)} mistakes"
-            + (f", of which {_MOST_SHOWN} are shown" if problems[_MOST_SHOWN:] else "")
-        )
-    print("\n".join(lines), file=sys.stderr, flush=True)
+    lines = [f"error: {problem}" for problem in problems[:MOST_MISTAKES]]
+    if len(problems) > MOST_MISTAKES:
+        lines.append(f"more than {MOST_MISTAKES} mistakes; these are the first")
+    elif len(problems) > 1:
+        lines.append(f"{len(problems)} mistakes")
+    if lines:
+        print("\n".join(lines), file=sys.stderr, flush=True)
