@@ -14,6 +14,7 @@ _LAUNCHER_PREFIXES = (
     *("SLURM_STEP", "SLURM_SRUN_COMM_", "SLURM_CPU_BIND", "SLURM_PMI", "SLURM_TOPOLOGY_", "SLURM_MPI_TYPE"),
     *("PET_", "TORCHELASTIC_"),  # these would set torchrun's options
 )
+_KEPT = frozenset({"PALS_PMI"})  # a setting for a nested launcher, not the state of ours
 _SLURM_TASK = ("PROCID", "LOCALID", "NODEID", "GTIDS", "TASK_PID", "NTASKS", "NPROCS", "LAUNCH_NODE_IPADDR")
 MARKER = "MPISWEEP_ATTEMPT"
 WORKER_VARIABLES = frozenset(
@@ -54,6 +55,7 @@ _AT_START_PREFIXES = (
     ),
     *("TORCH_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "PYTORCH_", "ATEN_", "C10_", "GLOG_", "DS_", "DEEPSPEED_"),
     *("CUDA_", "HIP_", "ROCR_", "HSA_", "ZE_", "ONEAPI_", "SYCL_"),
+    "TQDM_",
 )
 _AT_START_NAMES = frozenset({"LANG", "TZ", "HOME", "TMPDIR", "PATH"})
 
@@ -66,7 +68,7 @@ def cleared(environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environ.items()
-        if not name.startswith(_LAUNCHER_PREFIXES) and name not in _LAUNCHER_NAMES
+        if name in _KEPT or not (name.startswith(_LAUNCHER_PREFIXES) or name in _LAUNCHER_NAMES)
     }
 
 

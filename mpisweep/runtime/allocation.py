@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 from mpisweep.core.problems import AlreadyReported, Place, mistake
 from mpisweep.host import environment, network
@@ -18,11 +20,25 @@ _SPEAKERS_HEAD_START_S = 3.0  # some launchers kill every rank as soon as one fa
 _MOST_NAMED = 3
 
 
+def check_library(description: str, environ: Mapping[str, str]) -> None:
+    """Call it before MPI_Init, in which an MPICH without PMIx aborts under a launcher that has only that."""
+    told, options = (
+        environment.launched(environ),
+        re.search(r"^MPICH configure:(.*)", description, re.MULTILINE),
+    )
+    lacks_pmix = options is not None and "pmi" not in options[1]
+    if told and lacks_pmix and "PMIX_RANK" in environ and told.variable.startswith(("OMPI", "SLURM")):
+        _refuse_launcher(told, "mpi4py loads an MPICH that can't join them")
+
+
 def check_world(size: int, environ: Mapping[str, str]) -> None:
-    """Ranks that are each alone can't agree on anything, so the first that can see the mistake names it."""
     told = environment.launched(environ)
-    if size > 1 or told is None or (told.ranks or told.rank + 1) == 1:
-        return
+    if size == 1 and told and (told.ranks or told.rank + 1) > 1:
+        _refuse_launcher(told, "each is alone in its world")
+
+
+def _refuse_launcher(told: environment.Launched, fault: str) -> NoReturn:
+    """The ranks can't agree on anything, so the first that can see the mistake names it."""
     if told.rank > (0 if told.ranks else 1):
         time.sleep(_SPEAKERS_HEAD_START_S)
         raise AlreadyReported()
@@ -32,7 +48,7 @@ def check_world(size: int, environ: Mapping[str, str]) -> None:
             "Give srun --mpi=pmi2 for MPICH, or --mpi=pmix for Open MPI; `srun --mpi=list` shows the choices."
         )
     started = f"the launcher started {told.ranks or 'several'} ranks ({told.variable})"
-    raise mistake(Place("MPI"), f"{started}, but each is alone in its world", mend)
+    raise mistake(Place("MPI"), f"{started}, but {fault}", mend)
 
 
 def share_out(

@@ -137,8 +137,8 @@ class _Visit:
         ports.exchange(ports.first[1])
         meeting = Rendezvous(world.size, world.rank, machines[0].address, world.broadcast(ports.first[1]))
         count = min(machine.devices or 1 for machine in machines)
-        env = environment.cleared(self._environ)
-        with tempfile.TemporaryDirectory(prefix="mpisweep-") as folder:
+        with tempfile.TemporaryDirectory(prefix="mpisweep-", ignore_cleanup_errors=True) as folder:
+            env = environment.cleared(self._environ) | {"TMPDIR": folder}  # torch leaves caches there
             trial = Trial(
                 self._starter, machines[world.rank], env, launcher, meeting, count, Path(folder, "log")
             )
