@@ -140,7 +140,7 @@ emptied() {
 }
 
 down() {
-  [ -f "$state/hosts" ] || return 0
+  [ -f "$state/etc-hosts" ] || return 0 # not a folder that `up` made
   local name pid
   while read -r name; do
     if pid=$(holder "$name" 2>/dev/null); then

@@ -63,3 +63,15 @@ def test_a_rendezvous_that_hangs_is_ended_at_the_deadline(doctor, sweep):
     assert statuses(output) == [2, 2]
     assert "torchrun had not finished after" in output and output.count("FAULT") == 2
     run.assert_all_gone()
+
+
+def test_a_signal_to_one_rank_stops_all_and_leaves_nothing(doctor, sweep):
+    (sweep.folder / "tmp").mkdir()
+    torch = "import time; open('importing', 'w'); time.sleep(600)"
+    run = doctor(torch=torch, env={"TMPDIR": str(sweep.folder / "tmp")})
+    wait_for((sweep.folder / "importing").exists, "the rendezvous to begin")
+    run.ranks()[1].terminate()
+    output = run.wait().output
+    assert statuses(output) == [2, 2] and "a signal stopped it" in output
+    run.assert_all_gone()
+    assert not list((sweep.folder / "tmp").iterdir())

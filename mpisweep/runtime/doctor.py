@@ -20,6 +20,7 @@ from pathlib import Path
 from mpisweep.cluster.sites import find_site
 from mpisweep.cluster.walltime import time_left
 from mpisweep.comm.world import RankLost, World
+from mpisweep.core.problems import Place
 from mpisweep.core.status import ExitStatus
 from mpisweep.host import cpus, environment
 from mpisweep.host.jobs import Rendezvous
@@ -151,5 +152,7 @@ class _Visit:
                     ending = True
                     trial.end()
             outcomes = world.gather(trial.outcome())
-        if self._leads:
+        if world.anyone(self._signalled):
+            chart.problems.add(Place("doctor"), "a signal stopped it", "Run it again.")
+        elif self._leads:
             chart.note_trial(launcher, outcomes, time.monotonic() - began)

@@ -119,8 +119,8 @@ def rank_variables(meeting: Rendezvous, count: int, local_rank: int) -> dict[str
         "GROUP_WORLD_SIZE": nodes,
         "ROLE_WORLD_SIZE": world,
     }
-    numbers |= {"MASTER_ADDR": meeting.address, "MASTER_PORT": meeting.port}
-    return {name: str(value) for name, value in numbers.items()}
+    master = {"MASTER_ADDR": meeting.address, "MASTER_PORT": str(meeting.port)}
+    return {name: str(value) for name, value in numbers.items()} | master
 
 
 def _clear_build_locks(extensions: Path) -> None:
