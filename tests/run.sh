@@ -13,4 +13,5 @@ for ranks in 2 4; do
   MPIEXEC_TIMEOUT=300 mpiexec -n "$ranks" \
     python -m mpi4py -m pytest -x -q --with-mpi -p no:cacheprovider tests/mpi/test_*.py </dev/null
 done
-python -m pytest -q "$@"
+# Many tests wait more than they compute, so there are more workers than a small machine has cores.
+python -m pytest -q -n 3 --dist loadgroup "$@"

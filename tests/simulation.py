@@ -8,6 +8,8 @@ from array import array
 from dataclasses import dataclass, replace
 
 from mpisweep.config.load import load_sweep
+from mpisweep.core.bounds import bounds
+from mpisweep.core.budget import Walltime
 from mpisweep.core.coordinator import Coordinator
 from mpisweep.core.diagnosis import Cause, Weight
 from mpisweep.core.events import RunBegan
@@ -47,6 +49,7 @@ class Fate:
     value: float = 1.0
     node_rank: int = 0
     seconds: float = 1.0
+    steps: tuple = ()  # under "ok": samples of `t`, one a second, in place of `value` and `seconds`
 
 
 class Simulation:
@@ -63,6 +66,7 @@ class Simulation:
         stop_at=None,
         journal=None,
         devices=None,
+        walltime=None,
     ):
         self.plan, self.fate, self.random = plan, fate, random.Random(seed)
         self.history = history or History()
@@ -77,7 +81,15 @@ class Simulation:
             )
             for n in range(nodes)
         ]
-        self.coordinator = Coordinator(plan, self.history, search_for(plan), infos, lambda *given: given)
+        self.coordinator = Coordinator(
+            plan,
+            self.history,
+            search_for(plan),
+            infos,
+            lambda *given: given,
+            walltime and Walltime(0, walltime),
+        )
+        self.steps_run, self._stepping = 0, {}
         self._queue, self._order = [], itertools.count()
         self._busy = {}  # an attempt and a node that still has its processes, to its slots and report
         self.now = 0.0
@@ -124,10 +136,30 @@ class Simulation:
             if isinstance(report, Stop) or all(key != report.key for key, _ in self._busy):
                 reports.append(report)  # also a late one, about an attempt that is over
             elif (report.key, report.node) in self._busy:
-                reports.append(report)
+                reports.append(self._stepped(report) if report.key in self._stepping else report)
                 if isinstance(report, Reaped):
+                    reports[-1] = replace(reports[-1], wall_s=self.now - self.started_at[report.key])
                     del self._busy[report.key, report.node]
         return reports
+
+    def _stepped(self, report):
+        """Adds the samples so far to a report of the node that prints them, and lets the next step come."""
+        node, steps, done = self._stepping[report.key]
+        if report.node != node:
+            return report
+        if isinstance(report, Reaped):
+            del self._stepping[report.key]
+            return replace(report, series={"t": Series(array("d", steps[:done]), None)})
+        self.steps_run, done = self.steps_run + 1, done + 1
+        self._stepping[report.key] = node, steps, done
+        if done < len(steps):
+            self._send(1, report)
+        else:
+            for (key, _), (_, reaped) in self._busy.items():
+                if key == report.key:
+                    self._send(0, reaped)
+        found = bounds(self.plan.sweep.metrics.logged["t"], steps[:done])
+        return replace(report, samples=done, longest_series=done, bounds={"t": found} if found else {})
 
     def _launch(self, launch):
         nodes = [node for span in launch.nodes for node in span]
@@ -141,10 +173,12 @@ class Simulation:
             slots = launch.slots_of(rank)
             assert not taken & {(node, slot) for slot in slots}, "a device is still in use"
             assert len(slots) == (launch.values["devices_per_node"] if self._devices else 1)
-            reaped = Reaped(key, node, 0 if rank else next(self._ports), 0, warm=not launch.cold, wall_s=1.0)
+            reaped = Reaped(key, node, 0 if rank else next(self._ports), 0, warm=not launch.cold)
             self._busy[key, node] = slots, reaped
             self._send(0, Progress(key, node, output=1))
-            if fate.kind == "ok":
+            if fate.steps:
+                self._stepping[key] = node, fate.steps, 0
+            elif fate.kind == "ok":
                 series = {"t": Series(array("d", [fate.value]), None)} if rank == len(nodes) - 1 else {}
                 self._send(fate.seconds + jitter(), replace(reaped, series=series))
             elif fate.kind == "endless" and rank == 0:

@@ -135,11 +135,11 @@ def test_logs_of_any_kind_are_read_in_bounded_memory(sweep):
         command=["python", "-c", code],
         metrics={"loss": {"regex": r"loss (\S+)", "reduce": "last"}},
     )
-    peak = "import resource, sys; from mpisweep.cli.main import main; main(sys.argv[1:]); "
-    peak += "print('peak', resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    peak = "import sys; from mpisweep.cli.main import main; main(sys.argv[1:]); "
+    peak += "print(open('/proc/self/status').read())"
     output = sweep.run(program=["-c", peak])
     assert sweep.rows()[0]["samples"] == {"loss": [0.5, 0.5, 0.5, 0.25]}
-    assert int(output.rpartition("peak ")[2]) < 100 * 1024  # KiB: less than that one line
+    assert int(output.rpartition("VmHWM:")[2].split()[0]) < 100 * 1024  # KiB: less than that one line
 
 
 def test_infra_is_retried_on_a_new_port_and_prunes_nothing(mpi_sweep):

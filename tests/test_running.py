@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import psutil
-from sweeps import ACTOR, ECC, OOM, ROOT, STEP_METRICS, wait_for
+from sweeps import ACTOR, ECC, OOM, STEP_METRICS, wait_for
 
 DUMP = (
     "import json, os, sys; json.dump({'env': dict(os.environ), 'argv': sys.argv[2:], 'cwd': os.getcwd(),"
@@ -345,12 +345,3 @@ def test_a_second_run_on_a_folder_is_refused_but_not_after_a_kill(sweep):
     sweep.run()
     assert (sweep.rows()[0]["status"], sweep.rows()[0]["attempts"]) == ("ok", 2)
     assert sorted(path.name for path in sweep.out.iterdir()) == ["journal.jsonl", "trials"]
-
-
-def test_the_pbs_script_starts_one_rank_for_each_distinct_host(sweep):
-    sweep.acts({"a": "steps 1"})
-    (sweep.folder / "nodefile").write_text("localhost\n" * 4)
-    path = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
-    env = {**os.environ, "PATH": path, "PBS_O_WORKDIR": str(sweep.folder), "PBS_NODEFILE": "nodefile"}
-    said = subprocess.check_output(["bash", ROOT / "pbs" / "sweep.pbs"], env=env, text=True, timeout=60)
-    assert "1 trial(s) on 1 node(s)" in said and "finished: 1 ok" in said

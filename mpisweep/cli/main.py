@@ -9,7 +9,18 @@ import sys
 from collections.abc import Sequence
 
 from mpisweep import __version__
-from mpisweep.cli import doctor, dynapipe, init, job, logs, plan, report, results, run, status as status_command
+from mpisweep.cli import (
+    doctor,
+    dynapipe,
+    init,
+    job,
+    logs,
+    plan,
+    report,
+    results,
+    run,
+)
+from mpisweep.cli import status as status_command
 from mpisweep.core.problems import InputError, Place, mistake, suggest
 from mpisweep.core.status import ExitStatus
 from mpisweep.report.errors import show_mistakes

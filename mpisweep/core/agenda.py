@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from mpisweep.core.early_stop import Stopper
 from mpisweep.core.events import Ended, Event, Planned, Ruled, TrialDefined
 from mpisweep.core.history import KILLED_REASON, History, Record
 from mpisweep.core.plan import Plan, Trial
@@ -62,6 +63,8 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
         list(objective.mean_over) if objective else [],
         bool(objective and objective.required and objective.metric not in sweep.relative),
         sweep.repeats,
+        sweep.confirm.repeats if sweep.confirm else 0,
+        plan.secrets.hide(strict_json(sweep.baseline)),
     )
     return events + ([planned] if planned != history.plan else [])
 
@@ -92,17 +95,17 @@ def superseded(plan: Plan, history: History) -> int:
 
 
 def _is_kept(record: Record | None) -> bool:
-    return record is not None and record.outcome in KEPT
+    return record is not None and record.searched.outcome in KEPT
 
 
-def make_agenda(plan: Plan, history: History, rerun: Collection[Status]) -> Agenda:
+def make_agenda(plan: Plan, history: History, rerun: Collection[Status], stopper: Stopper) -> Agenda:
     agenda = Agenda()
     for trial in plan.trials:
         record = history.records.get(trial.id)
         chosen = plan.chosen is None or trial.id in plan.chosen
         if record and chosen and record.status in rerun:
             agenda.afresh.add(trial.id)
-        elif record and _is_kept(record) and not (chosen and _loosened(record, trial)):
+        elif record and _is_kept(record) and not (chosen and _loosened(record.searched, trial, stopper)):
             agenda.finished.append(trial)
             continue
         if trial.id in agenda.afresh or (record and record.good_runs):
@@ -114,9 +117,7 @@ def make_agenda(plan: Plan, history: History, rerun: Collection[Status]) -> Agen
     return agenda
 
 
-def _loosened(record: Record, trial: Trial) -> bool:
-    ended = record.ended
-    if ended is None or ended.limit_s is None:
-        return False
-    limit = getattr(trial.limits, ended.rule)
-    return bool(limit is None or limit > ended.limit_s)
+def _loosened(record: Record, trial: Trial, stopper: Stopper) -> bool:
+    if record.outcome is Status.CUT:
+        return not stopper.stays_cut(trial, record)
+    return record.ended is not None and trial.limits.looser_than(record.ended)

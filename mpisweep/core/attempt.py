@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from mpisweep.core.bounds import Bounds
 from mpisweep.core.diagnosis import Cause, Weight, root_cause
+from mpisweep.core.early_stop import Enough
 from mpisweep.core.messages import AttemptKey, End, Failing, Progress, Reaped
 from mpisweep.core.pool import Placement
 from mpisweep.core.schedule import Task
@@ -41,6 +43,8 @@ class Attempt:
         self._end_at: float | None = None  # set by a failure
         self._expired: Expiry | None = None
         self._stopped = ""
+        self._enough: Enough | None = None
+        self.bounds: dict[str, Bounds] = {}  # from whichever node has the most samples
         self._ordered = False
 
     @property
@@ -54,6 +58,9 @@ class Attempt:
     def see(self, report: Progress | Failing | Reaped, now: float) -> None:
         if isinstance(report, Progress):
             self.watcher.see(report, now)
+            for name, bounds in report.bounds.items():
+                if bounds.samples > self.bounds.get(name, bounds._replace(samples=0)).samples:
+                    self.bounds[name] = bounds
         elif isinstance(report, Failing):
             self._fail(report.cause, now)
         else:
@@ -75,6 +82,11 @@ class Attempt:
         if not self._ordered:
             self._stopped = reason
 
+    def end_early(self, enough: Enough | None) -> None:
+        """Not where it is ending anyway, or seems to be in trouble."""
+        if not (self._ordered or self._stopped or self.reaped or self._end_at or self.watcher.alarmed):
+            self._enough = enough
+
     def due(self) -> float | None:
         if self._ordered:
             return None
@@ -89,12 +101,16 @@ class Attempt:
             self._ordered = self._cleared_up = True
             return End(self.key, 0.0, clear_up=True)
         due = self.due()
-        if self._ordered or self.over or not (self._stopped or (due is not None and now >= due)):
+        if (
+            self._ordered
+            or self.over
+            or not (self._stopped or self._enough or (due is not None and now >= due))
+        ):
             return None
         self._ordered = True
         if self._end_at is not None:
             return End(self.key, _HEAD_GRACE_S if self._head else 0.0)
-        self._expired = None if self._stopped else self.watcher.next_expiry()
+        self._expired = None if self._stopped or self._enough else self.watcher.next_expiry()
         return End(self.key, _HEAD_GRACE_S if self._head else _GRACE_S, evidence=not self._stopped)
 
     def verdict(self) -> Verdict:
@@ -109,7 +125,12 @@ class Attempt:
                     return _blame(report.node, report.phrase)
         if any(report.done for report in reports):
             return Verdict(Status.OK, "done")
-        if found := root_cause(self._causes(reports)):
+        found = root_cause(self._causes(reports))
+        ran_out = found and (found[1].status, found[1].weight) == (Status.OOM, Weight.SPECIFIC)
+        if self._enough and not ran_out and any(report.exit_code != 0 for report in reports):
+            # Other errors come of our ending it: the nodes that end last lose their peers.
+            return Verdict(self._enough.status, self._enough.rule, self._enough.text)
+        if found:
             return _blame(self.nodes[found[0]], found[1])
         if all(report.exit_code == 0 for report in reports):
             return Verdict(Status.OK, "exit-0")

@@ -44,6 +44,9 @@ class Baselines:
         own = self._plan.names.reach(self._plan.sweep.baseline, point)
         return fingerprint({name: value for name, value in point.items() if name not in own})
 
+    def base_of(self, trial: Trial) -> Trial | None:
+        return self._base[trial.id][0] if trial.id in self._base else None
+
     def after(self, trial: Trial) -> list[Compared]:
         others = [other for other in self._dependants.get(trial.id, ()) if other.id != trial.id]
         return self.compare([trial, *others])
@@ -57,7 +60,7 @@ class Baselines:
         if trial.id not in self._base:
             return {}
         base, point = self._base[trial.id]
-        ours, theirs = self._history.records[trial.id], self._history.records[base.id]
+        ours, theirs = (self._history.records[one.id].searched for one in (trial, base))
         if not ours.launched or not theirs.launched or ours.launched.hardware != theirs.launched.hardware:
             return {}
         if (ours.status, theirs.status) != (Status.OK, Status.OK):

@@ -8,14 +8,18 @@ Invariants:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from mpisweep.core.agenda import Search, close_abandoned, make_agenda, plan_events
 from mpisweep.core.attempt import Attempt, Verdict
 from mpisweep.core.baseline import Baselines
+from mpisweep.core.budget import Budget, Walltime
+from mpisweep.core.confirm import Confirmation
 from mpisweep.core.diagnosis import Weight
-from mpisweep.core.events import Event, Launched, Ruled, RunEnded
+from mpisweep.core.early_stop import Stopper
+from mpisweep.core.events import CONFIRM, SEARCH, Event, Launched, Ruled, RunEnded
 from mpisweep.core.fallback import Ladder
 from mpisweep.core.history import History
 from mpisweep.core.messages import (
@@ -54,17 +58,27 @@ class Step:
 
 class Coordinator:
     def __init__(
-        self, plan: Plan, history: History, search: Search, nodes: Sequence[NodeInfo], describe: Describe
+        self,
+        plan: Plan,
+        history: History,
+        search: Search,
+        nodes: Sequence[NodeInfo],
+        describe: Describe,
+        walltime: Walltime | None = None,
     ) -> None:
         self._plan, self._history, self._search, self._describe = plan, history, search, describe
         self.pool = Pool(nodes)
         self.launchable: set[str] = set()  # what this run would launch if it pruned nothing more
-        self._schedule = Schedule(plan, history, search, self.pool)
+        self._budget = Budget(plan, history, walltime)
+        self._schedule = Schedule(plan, history, search, self.pool, self._budget)
+        self._confirmation = Confirmation(plan, history, self.pool, self._budget)
+        self._stopper = Stopper(plan)
         self._retries = Retries(plan.sweep.retries)
         self._patience = Patience(plan.sweep.give_up_after)
         self._ladder = Ladder(plan)
         self._baselines = Baselines(plan, history)
         self._active: dict[AttemptKey, Attempt] = {}
+        self._searching = True  # until confirming begins
         self._halt: RunEnded | None = None
         self._said: set[str] = set()
         self._step = Step()
@@ -79,11 +93,14 @@ class Coordinator:
         self._record(*self._baselines.compare(self._plan.trials))
         if self._baselines.lacking:
             self._say(f"warning: {self._baselines.lacking} trial(s) have no baseline in this sweep")
-        agenda = make_agenda(self._plan, self._history, rerun)
+        self._record(*self._confirmation.outdated())
+        for trial in self._plan.trials:
+            self._stopper.learn(trial, records[trial.id])
+        agenda = make_agenda(self._plan, self._history, rerun, self._stopper)
         self._schedule.afresh = agenda.afresh
         skipped = [Ruled(t.id, Status.SKIPPED, why) for t in agenda.open if (why := self.pool.too_large(t))]
         agenda.held.update(ruling.trial for ruling in skipped)
-        rulings = [ruling for ruling in skipped if records[ruling.trial].outcome not in KEPT]
+        rulings = [ruling for ruling in skipped if records[ruling.trial].searched.outcome not in KEPT]
         rulings += self._search.begin(agenda)
         for trial in agenda.finished:
             rulings += self._tell(trial)
@@ -97,9 +114,9 @@ class Coordinator:
 
     def due(self) -> float | None:
         """When `step` has to be called even if no node has news."""
-        return min(
-            (at for attempt in self._active.values() if (at := attempt.due()) is not None), default=None
-        )
+        times = [at for attempt in self._active.values() if (at := attempt.due()) is not None]
+        times += [] if self._stopping or self._budget.stop_at == math.inf else [self._budget.stop_at]
+        return min(times, default=None)
 
     def step(self, now: float, reports: Sequence[Report]) -> Step:
         self._step = Step()
@@ -108,15 +125,20 @@ class Coordinator:
                 self._stop(f"{self.pool.nodes[report.node].host}: {report.reason}")
             elif attempt := self._active.get(report.key):
                 attempt.see(report, now)
+        if now >= self._budget.stop_at:
+            self._stop("the walltime is nearly over")
         before = len(self._active)
         for attempt in list(self._active.values()):
+            if attempt.bounds and attempt.task.role == SEARCH:
+                task, hardware = attempt.task, self.pool.hardware(attempt.nodes)
+                attempt.end_early(self._stopper.judge(task.trial, hardware, attempt.bounds, not task.repeat))
             if attempt.over:
-                self._conclude(attempt)
+                self._conclude(attempt, now)
             elif order := attempt.order(now):
                 self._step.orders.append(order)
         if len(self._active) < before or not self._active:
-            self._go_on()
-        self._say(*self._search.warnings)
+            self._go_on(now)
+        self._say(*self._search.warnings, *self._confirmation.warnings)
         return self._step
 
     def _record(self, *events: Event) -> None:
@@ -130,36 +152,58 @@ class Coordinator:
                 self._said.add(note)
                 self._step.notes.append(self._plan.secrets.hide(note))
 
+    @property
+    def _stopping(self) -> bool:
+        return self._halt is not None and self._halt.exit_status == ExitStatus.STOPPED
+
     def _stop(self, reason: str) -> None:
-        if self._halt is None or self._halt.exit_status != ExitStatus.STOPPED:
+        if not self._stopping:
             self._halt = RunEnded(ExitStatus.STOPPED, reason)
             self._say(f"stopping: {reason}")
             for attempt in self._active.values():
                 attempt.stop(reason)
 
-    def _go_on(self) -> None:
-        while (
-            not self._halt
-            and (self._plan.sweep.pack or not self._active)
-            and (found := self._schedule.next())
-        ):
-            self._launch(*found)
-        if self._active:
-            return
-        statuses = {record.status for record in self._history.current()}
-        ending = RunEnded(ExitStatus.FINISHED if Status.OK in statuses else ExitStatus.NO_RESULT)
-        if self._halt and (Status.INTERRUPTED in statuses or self._schedule.has_work()):
-            ending = self._halt
-        self._record(ending)
-        self._step.orders.append(Finish(ending.exit_status))
+    def _go_on(self, now: float) -> None:
+        self._fill(now)
+        if not self._active:
+            nominations, tasks = self._confirmation.next_round()
+            self._record(*(() if self._halt else nominations))
+            self._schedule.ready += tasks
+            self._searching &= not tasks
+            self._fill(now)
+        if not self._active:
+            ending = self._ending()
+            self._record(ending)
+            self._step.orders.append(Finish(ending.exit_status))
 
-    def _launch(self, task: Task, placement: Placement) -> None:
+    def _fill(self, now: float) -> None:
+        while not self._halt and (self._plan.sweep.pack or not self._active):
+            left_s = self._budget.left(now)
+            reserve_s = self._confirmation.reserve_s() if self._budget.must_reserve(now) else 0.0
+            found = self._schedule.next(
+                left_s, self._budget.left(now, reserve_s) if self._searching else None
+            )
+            if found is None:
+                return
+            self._launch(*found, now)
+
+    def _ending(self) -> RunEnded:
+        records = self._history.current()
+        statuses = {record.status for record in records}
+        broken_off = Status.INTERRUPTED in statuses or any(record.awaits_confirming for record in records)
+        if self._halt and (broken_off or self._schedule.has_work()):
+            return self._halt
+        if self._budget.excuse and self._schedule.has_work():
+            return RunEnded(ExitStatus.STOPPED, self._budget.excuse)
+        return RunEnded(ExitStatus.FINISHED if Status.OK in statuses else ExitStatus.NO_RESULT)
+
+    def _launch(self, task: Task, placement: Placement, now: float) -> None:
         pool, trial, nodes = self.pool, task.trial, list(placement)
         record = self._history.records[trial.id]
-        key, carried_on = AttemptKey(trial.id, record.attempts + 1), record.unfinished(task.repeat)
+        key, carried_on = AttemptKey(trial.id, record.attempts + 1), record.unfinished(task.repeat, task.role)
         slots = tuple(placement.values())
         hosts = [pool.nodes[node].host for node in nodes]
-        event = launched(self._plan, trial, key.number, hosts, pool.hardware(nodes), task.repeat)
+        event = launched(self._plan, task, key.number, hosts, pool.hardware(nodes))
         order = Launch(
             key,
             nodes=as_ranges(nodes),
@@ -180,9 +224,10 @@ class Coordinator:
             key, task, placement, by_marks=self._plan.sweep.watch.progress is not None
         )
         self._record(event)
+        self._budget.launched(event, now)
         self._step.orders.append(order)
 
-    def _conclude(self, attempt: Attempt) -> None:
+    def _conclude(self, attempt: Attempt, now: float) -> None:
         del self._active[attempt.key]
         self.pool.release(attempt.placement)
         task, plan = attempt.task, self._history.plan
@@ -193,6 +238,7 @@ class Coordinator:
         ended, samples = describe_end(self._plan, attempt, verdict, self.pool.nodes)
         self._step.samples[run.launched.folder] = samples
         as_it_stands = replace(run, ended=ended)
+        self._budget.ended(task.trial, as_it_stands, now)
         if as_it_stands.outcome(plan) is not verdict.status:
             verdict = Verdict(as_it_stands.outcome(plan), "no-objective", as_it_stands.reason(plan))
         self._judge_nodes(attempt, verdict)
@@ -212,8 +258,9 @@ class Coordinator:
         self._record(ended)
         self._schedule.follow(task, verdict.status)
         others = [*self._schedule.ready, *(other.task for other in self._active.values())]
-        if all(other.trial.id != task.trial.id for other in others):
+        if task.role == SEARCH and all(other.trial.id != task.trial.id for other in others):
             self._record(*self._baselines.after(task.trial))
+            self._stopper.learn(task.trial, self._history.records[task.trial.id])
             self._record(*self._tell(task.trial))
             self._record(*self._search.settle())
         if self._patience.runs_out(verdict.status, verdict.text) and not self._halt:
@@ -224,14 +271,16 @@ class Coordinator:
         """A further attempt, if the verdict doesn't stand. Later repeats keep the first one's values."""
         task = attempt.task
         retry = self._retries.judge(
-            f"{task.trial.id}/{task.repeat}", verdict, attempt.warm, attempt.watcher.stepped
+            f"{task.trial.id}/{task.role}/{task.repeat}", verdict, attempt.warm, attempt.watcher.stepped
         )
         if self._retries.cold_because:
             self._say(f"starting cold from here on: {self._retries.cold_because}")
         if retry:
-            return replace(task, cold=retry.cold)
+            return replace(task, cold=retry.cold or task.role == CONFIRM)
+        if task.repeat or task.role == CONFIRM:
+            return None
         try:
-            changed = None if task.repeat else self._ladder.next(task.trial, verdict.status, progress)
+            changed = self._ladder.next(task.trial, verdict.status, progress)
         except InputError as error:
             self._say(f"warning: `fallback` stops where it fails: {error.problems[0]}")
             return None
@@ -254,7 +303,7 @@ class Coordinator:
             self._say(f"warning: {self.pool.nodes[report.node].host}: {report.warning}")
 
     def _tell(self, trial: Trial) -> list[Ruled]:
-        record = self._history.records[trial.id]
+        record = self._history.records[trial.id].searched
         if record.launched is None or not self.pool.is_ours(record.launched.hardware, trial):
             return []
         changed = record.point if record.launched.fallback else {}

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from mpisweep.core.status import Status
 from mpisweep.core.values import Table
 
+SEARCH, CONFIRM = "search", "confirm"  # the roles of a run
+
 
 @dataclass(frozen=True)
 class RunBegan:
@@ -49,6 +51,8 @@ class Planned:
     mean_over: list[str] = field(default_factory=list)
     required: bool = True  # whether a run without the objective has failed
     repeats: int = 1
+    confirm_repeats: int = 0
+    baseline: Table = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,9 @@ class Launched:
     versions: dict[str, str] = field(default_factory=dict)
     revision: str | None = None
     script_hash: str | None = None
-    role: str = "search"
+    role: str = SEARCH
     repeat: int = 0
-    fallback: Table = field(default_factory=dict)  # the values that `fallback` has changed
+    fallback: Table = field(default_factory=dict)  # the values that `fallback` and `confirm.set` have changed
     derived: Table = field(default_factory=dict)  # only where there are such
     time: float | None = None
 
@@ -86,6 +90,7 @@ class Ended:
     metrics: dict[str, float] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)  # of the definitions that `metrics` were read with
     limit_s: float | None = None  # the limit that `rule` names
+    factor: float | None = None  # the `worse_than_best` that cut it
     node_rank: int | None = None  # where the cause was seen
     fallback_to: Table = field(default_factory=dict)  # the values for the next attempt
     time: float | None = None
@@ -120,13 +125,23 @@ class Ruled:
 
 
 @dataclass(frozen=True)
+class Nominated:
+    """A trial is to be confirmed with these values changed; None withdraws it. Earlier confirming runs go."""
+
+    trial: str
+    changes: Table | None
+
+
+@dataclass(frozen=True)
 class RunEnded:
     exit_status: int
     reason: str = ""
     time: float | None = None
 
 
-Event = RunBegan | TrialDefined | Planned | Launched | Ended | Measured | Compared | Ruled | RunEnded
+Event = (
+    RunBegan | TrialDefined | Planned | Launched | Ended | Measured | Compared | Ruled | Nominated | RunEnded
+)
 
 EVENTS: dict[str, type[Event]] = {
     "run_began": RunBegan,
@@ -137,5 +152,6 @@ EVENTS: dict[str, type[Event]] = {
     "measured": Measured,
     "compared": Compared,
     "ruled": Ruled,
+    "nominated": Nominated,
     "run_ended": RunEnded,
 }

@@ -1,23 +1,28 @@
 """A sweep's state: nothing but a replay of its events.
 
 A trial has one run for each repeat, and a run has one attempt or more. The first run leads: the others
-start only once it is `ok`, and launching it anew discards them.
+start only once it is `ok`, and launching it anew discards them. A trial that is nominated also has
+confirming runs. They speak for it once all are `ok`, or one has failed.
 """
 
 from __future__ import annotations
 
-import statistics
 from dataclasses import dataclass, field, replace
 
+from mpisweep.core.confidence import Measures, intervals, means, spreads
 from mpisweep.core.events import (
+    CONFIRM,
+    SEARCH,
     Compared,
     Ended,
     Event,
     Launched,
     Measured,
+    Nominated,
     Planned,
     Ruled,
     RunBegan,
+    RunEnded,
     TrialDefined,
 )
 from mpisweep.core.status import KEPT, Status
@@ -28,7 +33,7 @@ KILLED_REASON = "the sweep was killed while it ran"
 UNPLANNED = Planned("", [], {}, [])
 
 # Of a trial's runs, the one whose status comes first here speaks for the trial.
-_SPEAKS_FIRST = [Status.RUNNING, Status.OOM, Status.FAILED, Status.STALLED, Status.TIMEOUT]
+_SPEAKS_FIRST = [Status.RUNNING, Status.OOM, Status.FAILED, Status.STALLED, Status.TIMEOUT, Status.CUT]
 _SPEAKS_FIRST += [Status.INFRA, Status.INTERRUPTED, Status.PENDING, Status.OK]
 
 
@@ -62,17 +67,6 @@ class Run:
         return plan.required and plan.objective not in self.ended.metrics
 
 
-def mean_and_spread(tables: list[dict[str, float]]) -> tuple[dict[str, float], dict[str, float]]:
-    """Of the metrics that all the tables have. One table has no spread."""
-    if len(tables) < 2:
-        return dict(*tables), {}
-    columns = {
-        name: [table[name] for table in tables] for name in tables[0] if all(name in t for t in tables)
-    }
-    means = {name: float(statistics.mean(column)) for name, column in columns.items()}
-    return means, {name: statistics.stdev(column) for name, column in columns.items()}
-
-
 @dataclass
 class Record:
     """All that is known of one trial."""
@@ -84,10 +78,34 @@ class Record:
     relative: dict[str, float] = field(default_factory=dict)  # the metrics that need its baseline
     ruling: Ruled | None = None
     sequence: int = 0  # orders the verdicts
+    nomination: Table | None = None  # the values that its confirming runs change
+    checks: dict[int, Run] = field(default_factory=dict)  # those runs, by repeat
+
+    @property
+    def _deciding_checks(self) -> list[Run]:
+        if not self.checks:
+            return []
+        wanted = self.plan.confirm_repeats
+        kept = [run for repeat, run in sorted(self.checks.items()) if repeat < wanted and run.kept]
+        failed = any(run.outcome(self.plan) is not Status.OK for run in kept)
+        return kept if failed or len(kept) == wanted else []
 
     @property
     def _counted(self) -> list[Run]:
-        return [self.runs[repeat] for repeat in sorted(self.runs) if repeat < self.plan.repeats]
+        return self._deciding_checks or [self.runs[n] for n in sorted(self.runs) if n < self.plan.repeats]
+
+    @property
+    def searched(self) -> Record:
+        """The trial as it stood before any confirming run."""
+        return replace(self, nomination=None, checks={}) if self.checks else self
+
+    @property
+    def confirmed(self) -> bool:
+        return bool(self._deciding_checks) and self.status is Status.OK
+
+    @property
+    def awaits_confirming(self) -> bool:
+        return self.nomination is not None and self.plan.confirm_repeats > 0 and not self._deciding_checks
 
     @property
     def run(self) -> Run | None:
@@ -112,12 +130,13 @@ class Record:
     @property
     def point(self) -> Table:
         """Its axes and case keys as they last ran, and what else `fallback` changed."""
-        return {**self.trial.point, **(launched.fallback if (launched := self.launched) else {})}
+        return {**self.trial.point, **(launched.fallback if (launched := self.searched.launched) else {})}
 
     @property
     def params(self) -> Table:
         launched = self.launched
-        own = {**self.point, **(launched.derived if launched and launched.fallback else self.trial.derived)}
+        changed = launched.fallback | launched.derived if launched and launched.fallback else None
+        own = {**self.trial.point, **(changed or self.trial.derived)}
         return own | {name: value for name, value in self.plan.constants.items() if name not in own}
 
     @property
@@ -128,16 +147,25 @@ class Record:
         return {"nodes": nodes, "devices_per_node": devices, "world_size": nodes * devices, **self.params}
 
     @property
+    def measurements(self) -> list[Measures]:
+        """What its mean, spread and interval are taken over."""
+        return [run.ended.metrics for run in self.good_runs if run.ended]
+
+    @property
     def metrics(self) -> dict[str, float]:
         """The mean over its good runs; without any, what its last attempt gave."""
-        measured = mean_and_spread([run.ended.metrics for run in self.good_runs if run.ended])[0]
+        measured = means(self.measurements)
         if not measured and not self.ruling and (ended := self.ended):
             measured = ended.metrics
         return measured | self.relative
 
     @property
     def spread(self) -> dict[str, float]:
-        return mean_and_spread([run.ended.metrics for run in self.good_runs if run.ended])[1]
+        return spreads(self.measurements)
+
+    @property
+    def interval(self) -> dict[str, float]:
+        return intervals(self.measurements)
 
     @property
     def status(self) -> Status:
@@ -147,34 +175,47 @@ class Record:
     def outcome(self) -> Status:
         """The status that the attempts alone give."""
         outcome = run.outcome(self.plan) if (run := self.run) else Status.PENDING
-        return Status.PENDING if outcome is Status.OK and len(self._counted) < self.plan.repeats else outcome
+        lacks_runs = outcome is Status.OK and any(n not in self.runs for n in range(self.plan.repeats))
+        return Status.PENDING if lacks_runs else outcome
 
     @property
     def reason(self) -> str:
         if self.ruling:
             return self.ruling.reason
-        return run.reason(self.plan) if (run := self.run) else ""
+        run = self.run
+        if run and run.launched.role == CONFIRM and run.outcome(self.plan) is not Status.OK:
+            return f"disqualified by confirming run {run.launched.repeat + 1}: {run.reason(self.plan)}"
+        return run.reason(self.plan) if run else ""
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return [*self.runs.values(), *self.checks.values()]
 
     def run_of(self, attempt: int) -> Run:
-        return {run.launched.attempt: run for run in self.runs.values()}[attempt]
+        return {run.launched.attempt: run for run in self.all_runs}[attempt]
 
-    def unfinished(self, repeat: int) -> Run | None:
+    def unfinished(self, repeat: int, role: str = SEARCH) -> Run | None:
         """The run that a further attempt at this repeat would carry on."""
-        run = self.runs.get(repeat)
+        run = (self.checks if role == CONFIRM else self.runs).get(repeat)
         return None if run is None or run.kept else run
 
 
 class History:
     def __init__(self) -> None:
         self.runs: list[RunBegan] = []
+        self.ending: RunEnded | None = None  # of the last run
         self.plan = UNPLANNED
         self.records: dict[str, Record] = {}
+        self.finished_launches = 0  # attempts that gave a verdict on their trial
         self._verdicts = 0
 
     def apply(self, event: Event) -> None:
         match event:
             case RunBegan():
                 self.runs.append(event)
+                self.ending = None
+            case RunEnded():
+                self.ending = event
             case TrialDefined():
                 self.records.setdefault(event.trial, Record(event)).trial = event
             case Planned():
@@ -187,7 +228,9 @@ class History:
                 record = self.records[event.trial]
                 run = record.run_of(event.attempt)
                 run.ended, run.kills = event, run.kills + (event.rule == KILLED)
-                record.sequence = self._verdicts = self._verdicts + 1
+                self.finished_launches += event.status in KEPT
+                if run.launched.role == SEARCH:
+                    record.sequence = self._verdicts = self._verdicts + 1
             case Measured():
                 run = self.records[event.trial].run_of(event.attempt)
                 if run.ended:
@@ -196,18 +239,22 @@ class History:
                 self.records[event.trial].relative = event.metrics
             case Ruled():
                 self.records[event.trial].ruling = None if event.status is Status.PENDING else event
+            case Nominated():
+                record = self.records[event.trial]
+                record.nomination, record.checks = event.changes, {}
 
     @staticmethod
     def _launched(record: Record, event: Launched) -> None:
-        before = record.unfinished(event.repeat)
-        if event.repeat == 0:
-            record.runs = {}
-        record.runs[event.repeat] = (
+        before = record.unfinished(event.repeat, event.role)
+        if event.role == SEARCH:
+            record.nomination, record.checks, record.relative = None, {}, {}
+            record.runs = record.runs if event.repeat else {}
+        (record.checks if event.role == CONFIRM else record.runs)[event.repeat] = (
             Run(event, None, before.first_attempt, before.tries + 1, before.kills)
             if before
             else Run(event, first_attempt=event.attempt)
         )
-        record.attempts, record.ruling, record.relative = event.attempt, None, {}
+        record.attempts, record.ruling = event.attempt, None
 
     def current(self) -> list[Record]:
         """The trials of the sweep as it last ran, in its order."""
@@ -222,6 +269,6 @@ class History:
         return [
             Ended(trial, run.launched.attempt, Status.INTERRUPTED, reason, KILLED)
             for trial, record in self.records.items()
-            for run in record.runs.values()
+            for run in record.all_runs
             if run.ended is None
         ]

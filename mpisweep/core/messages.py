@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from mpisweep.core.bounds import Bounds
 from mpisweep.core.diagnosis import Cause
 from mpisweep.core.samples import Series
 from mpisweep.core.values import Table
@@ -45,6 +46,7 @@ class Progress:
     done: bool = False
     fatal: Cause | None = None  # an error that nothing has followed
     busy: bool = False  # its processes compute, so that error may have been handled
+    bounds: dict[str, Bounds] = field(default_factory=dict)  # of the metrics that `early_stop` watches
 
 
 @dataclass(frozen=True)

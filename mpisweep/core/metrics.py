@@ -63,9 +63,12 @@ class LogMetric:
             return self.pattern.pattern, self.reduce, self.warmup
         return _spelled_out(astuple(self))
 
+    def counted(self, samples: Sequence[float]) -> Sequence[float]:
+        return samples[min(self.warmup, len(samples) // 2) if self.short_runs else self.warmup :]
+
     def value(self, samples: Sequence[float]) -> float | None:
         """None if too few samples follow the warm-up, or if one that counts isn't finite."""
-        counted = samples[min(self.warmup, len(samples) // 2) if self.short_runs else self.warmup :]
+        counted = self.counted(samples)
         if self.reduce == "last":
             counted = counted[-1:]
         if (isinstance(samples, Samples) and samples.diverged) or (self.zero_is_nan and 0 in counted):

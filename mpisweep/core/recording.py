@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from mpisweep.core.attempt import Attempt, Verdict
 from mpisweep.core.events import Ended, Launched
 from mpisweep.core.messages import NodeInfo
-from mpisweep.core.plan import Plan, Trial
+from mpisweep.core.plan import Plan
 from mpisweep.core.samples import merge_nodes
+from mpisweep.core.schedule import Task
 from mpisweep.core.status import Status
 from mpisweep.core.values import strict_json
 
 
-def launched(
-    plan: Plan, trial: Trial, attempt: int, hosts: list[str], hardware: str, repeat: int = 0
-) -> Launched:
+def launched(plan: Plan, task: Task, attempt: int, hosts: list[str], hardware: str) -> Launched:
     """Still without its folder, command and code."""
+    trial = task.trial
     return Launched(
         trial.id,
         attempt,
@@ -25,7 +25,8 @@ def launched(
         hardware=hardware,
         size=[trial.nodes, trial.devices_per_node],
         launcher=trial.launcher,
-        repeat=repeat,
+        role=task.role,
+        repeat=task.repeat,
         fallback=plan.secrets.hide(strict_json(trial.fallback)),
         derived=plan.secrets.hide(strict_json(trial.derived)) if trial.fallback else {},
     )
@@ -41,6 +42,7 @@ def describe_end(
         measured.update(report.filed)
     host = "" if verdict.node is None else f"{nodes[verdict.node].host}: "
     by_limit = verdict.status in (Status.STALLED, Status.TIMEOUT)
+    early = plan.sweep.early_stop
     ended = Ended(
         *attempt.key,
         verdict.status,
@@ -51,6 +53,7 @@ def describe_end(
         metrics=metrics.complete(measured, plan.scope(trial)),
         digests=metrics.digests(),
         limit_s=getattr(trial.limits, verdict.rule) if by_limit else None,
+        factor=early.worse_than_best if early and verdict.status is Status.CUT else None,
         node_rank=None if verdict.node is None else attempt.nodes.index(verdict.node),
     )
     return ended, samples

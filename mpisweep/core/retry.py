@@ -66,6 +66,11 @@ def _needs_checking(verdict: Verdict, progressed: bool) -> bool:
     return verdict.status is not Status.OK
 
 
+def kind_of(error: str) -> str:
+    """The same for errors that differ only in paths and numbers."""
+    return re.sub(r"\S*/\S*|\b[0-9a-f]{8,}\b|\d+", "#", error)
+
+
 class Patience:
     """Runs out when enough trials have failed alike before any has succeeded."""
 
@@ -78,6 +83,6 @@ class Patience:
             self._limit = None
         if status is not Status.FAILED or self._limit is None:
             return False
-        kind = re.sub(r"\S*/\S*|\b[0-9a-f]{8,}\b|\d+", "#", error)
+        kind = kind_of(error)
         self._failures[kind] += 1
         return self._failures[kind] >= self._limit

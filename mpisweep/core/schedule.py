@@ -6,9 +6,12 @@ So small trials fill the gaps, and a large one is never starved.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from mpisweep.core.agenda import MOST_KILLS, Search
+from mpisweep.core.budget import Budget
+from mpisweep.core.events import CONFIRM, SEARCH
 from mpisweep.core.history import History
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.pool import Placement, Pool
@@ -23,16 +26,19 @@ class Task:
     trial: Trial
     repeat: int = 0
     cold: bool = False
+    role: str = SEARCH
 
 
 class Schedule:
-    def __init__(self, plan: Plan, history: History, search: Search, pool: Pool) -> None:
+    def __init__(self, plan: Plan, history: History, search: Search, pool: Pool, budget: Budget) -> None:
         self._plan, self._history, self._search, self._pool = plan, history, search, pool
+        self._budget = budget
         self.ready: list[Task] = []  # retries and repeats, which go before new trials
         self.afresh: set[str] = set()  # trials whose earlier runs don't count
         self._alone = False  # the last trial to start must have no company
 
-    def next(self) -> tuple[Task, Placement] | None:
+    def next(self, left_s: float, left_for_search_s: float | None) -> tuple[Task, Placement] | None:
+        """What would not finish in the time left is passed over. None for the search takes no new trial."""
         if self._alone and not self._pool.idle:
             return None
         reserved: set[int] = set()
@@ -51,18 +57,21 @@ class Schedule:
             return tried[shape]
 
         for position, task in enumerate(self.ready):
-            if placement := place(task.trial):
+            if self._budget.allows(task.trial, task.role, left_s) and (placement := place(task.trial)):
                 self._alone = self._is_suspect(task.trial)
                 return self.ready.pop(position), placement
-        trial = self._search.ask(lambda trial: place(trial) is not None)
+        if left_for_search_s is None:
+            return None
+        allows = functools.partial(self._budget.allows, role=SEARCH, left_s=left_for_search_s)
+        trial = self._search.ask(lambda trial: allows(trial) and place(trial) is not None)
         if trial is None:
             return None
         self.ready += self._tasks(trial)
-        return self.next()
+        return self.next(left_s, left_for_search_s)
 
     def _is_suspect(self, trial: Trial) -> bool:
         """Before a trial is given up for taking the job down, it runs alone, so the blame is its own."""
-        runs = self._history.records[trial.id].runs.values()
+        runs = self._history.records[trial.id].all_runs
         return any(not run.kept and run.kills >= MOST_KILLS - 1 for run in runs)
 
     def has_work(self) -> bool:
@@ -70,7 +79,7 @@ class Schedule:
 
     def _tasks(self, trial: Trial) -> list[Task]:
         """What is left of a trial, carrying on from the values that `fallback` had reached."""
-        record = self._history.records[trial.id]
+        record = self._history.records[trial.id].searched
         first = record.runs.get(0)
         if first is None or trial.id in self.afresh or not self._pool.is_ours(first.launched.hardware, trial):
             return [Task(trial)]
@@ -90,7 +99,7 @@ class Schedule:
 
     def follow(self, task: Task, status: Status) -> None:
         """After a run's last attempt. The other repeats start once the first is `ok`."""
-        if status is Status.OK and task.repeat == 0:
+        if status is Status.OK and task.repeat == 0 and task.role != CONFIRM:
             self.ready += [Task(task.trial, repeat) for repeat in range(1, self._plan.sweep.repeats)]
         elif status not in (Status.OK, Status.INFRA, Status.INTERRUPTED):
             self.ready = [waiting for waiting in self.ready if waiting.trial.id != task.trial.id]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from mpisweep.core.diagnosis import Cause
+from mpisweep.core.events import Ended
 from mpisweep.core.messages import Progress
 from mpisweep.core.values import span
 
@@ -25,6 +26,13 @@ class Limits:
     timeout: float | None = None
     quiet: float | None = None  # after a fatal error or `done`; None: 15 s, or longer for a slow trainer
     stall_adapts: bool = True
+
+    def looser_than(self, ended: Ended) -> bool:
+        """Whether the limit that ended an attempt has since been raised or lifted."""
+        if ended.limit_s is None:
+            return False
+        limit = getattr(self, ended.rule)
+        return bool(limit is None or limit > ended.limit_s)
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,10 @@ class Watcher:
     @property
     def marks(self) -> int:
         return max((report.marks for report in self._latest.values()), default=0)
+
+    @property
+    def alarmed(self) -> bool:
+        return any(not alarm.outlived for alarm in self._alarms.values())
 
     def outlived(self, node: int) -> bool:
         """Whether training went on after the last error that the node printed."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from mpisweep.core.history import Record, Run, mean_and_spread
+from mpisweep.core.confidence import Measures, means
+from mpisweep.core.contests import by_configuration
+from mpisweep.core.history import Record, Run
 from mpisweep.core.status import Status
-from mpisweep.core.values import Table, fingerprint, text
+from mpisweep.core.values import Table, text
 
 
 @dataclass
@@ -42,12 +44,16 @@ class Averaged(Record):
         return [run for member in self.good for run in member.good_runs]
 
     @property
-    def metrics(self) -> dict[str, float]:
-        return mean_and_spread([member.metrics for member in self.good])[0]
+    def measurements(self) -> list[Measures]:
+        return [member.metrics for member in self.good]
 
     @property
-    def spread(self) -> dict[str, float]:
-        return mean_and_spread([member.metrics for member in self.good])[1]
+    def metrics(self) -> dict[str, float]:
+        return means(self.measurements)
+
+    @property
+    def confirmed(self) -> bool:
+        return self.complete and all(member.confirmed for member in self.members)
 
     @property
     def reason(self) -> str:
@@ -68,13 +74,3 @@ def averaged(records: list[Record], expected: int) -> list[Record]:
         }
         configurations.append(Averaged(**vars(first) | merged, members=members, expected=expected))
     return configurations
-
-
-def by_configuration(records: list[Record]) -> list[list[Record]]:
-    """A trial that `fallback` changed is no longer the same configuration as one that it didn't."""
-    alike: dict[tuple[int, str], list[Record]] = {}
-    for record in records:
-        key = {**record.plan.constants, **record.point}
-        key = {name: value for name, value in key.items() if name not in record.plan.mean_over}
-        alike.setdefault((id(record.plan), fingerprint(key)), []).append(record)
-    return list(alike.values())

@@ -1,23 +1,41 @@
-"""What a running sweep prints: one flushed line for each event, then a table."""
+"""What a running sweep prints: one flushed line for each event, a sign of life between them, then a table."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from mpisweep.core.events import Ended, Event, Launched, Ruled, RunBegan, RunEnded
+from mpisweep.core.early_stop import PRECISE
+from mpisweep.core.events import CONFIRM, Ended, Event, Launched, Ruled, RunBegan, RunEnded
 from mpisweep.core.history import History, Run
+from mpisweep.core.messages import Progress
 from mpisweep.core.status import KEPT, ExitStatus, Status
 from mpisweep.core.values import describe, span
 from mpisweep.report.ranking import mixtures, rank
 from mpisweep.report.table import counts, number, printable, render_groups, short_path
 
+if TYPE_CHECKING:
+    from mpisweep.report.live import Display
+
+HEARTBEAT_S = 60.0
+_REDRAW_S = 0.5
 _FINAL_ROWS = 40
+_RUNNING_ROWS = 8
+_UNSETTLED = (Status.INTERRUPTED, Status.PENDING, Status.RUNNING)
+
+
+@dataclass
+class _Running:
+    launched: Launched
+    since: float
+    samples: int = 0
 
 
 def _was_open(event: Event) -> bool:
@@ -29,15 +47,75 @@ class Console:
         self._history, self._root = history, root
         self._left: set[str] = set()
         self._total = 0
-        self._began, self._trials_run = 0.0, 0
-        self._launches: dict[tuple[str, int], Launched] = {}
+        self._began, self._trials_run, self._each_s = 0.0, 0, 0.0
+        self._launches: dict[tuple[str, int], _Running] = {}
         self._first_with: dict[str, str] = {}  # an error, to the first trial that showed it
         self._ending = RunEnded(ExitStatus.FINISHED)
         self._last_failure = ""
+        self._display: Display | None = None
+        self._shown_at = time.monotonic()
+        self._ends_at: float | None = None
+        self._best: list[str] | None = None  # None when it has to be found anew
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[None]:
+        from mpisweep.report.live import Display
+
+        self._display = display = Display()
+        try:
+            yield
+        finally:
+            self._display = None
+            with contextlib.suppress(OSError, ValueError):
+                display.close()
+
+    def hear(self, reports: Iterable[Progress]) -> None:
+        for report in reports:
+            if running := self._launches.get(report.key):
+                running.samples = max(running.samples, report.longest_series)
+
+    def tick(self) -> None:
+        """Redraws the display; without one, says what runs when nothing has been said for a while."""
+        now = time.monotonic()
+        if now < self._shown_at + (_REDRAW_S if self._display else HEARTBEAT_S):
+            return
+        self._shown_at = now
+        running = [
+            f"{self._name(one.launched)} for {span(now - one.since)}"
+            + (f", {one.samples} samples" if one.samples else "")
+            for one in itertools.islice(self._launches.values(), _RUNNING_ROWS)
+        ]
+        running += [f"{more} more"] if (more := len(self._launches) - len(running)) else []
+        left = self._time_left() + (
+            [f"walltime {span(max(self._ends_at - now, 0))}"] if self._ends_at else []
+        )
+        if self._display is None:
+            self._line(Status.RUNNING, "; ".join(running) + (f"  ({', '.join(left)})" if left else ""))
+            return
+        lines = [*(f"running: {one}" for one in running), *self._best_so_far()]
+        with contextlib.suppress(OSError, ValueError):
+            self._display.show(
+                self._total - len(self._left), self._total, ", ".join(left), map(printable, lines)
+            )
+
+    def _best_so_far(self) -> list[str]:
+        if self._best is None:
+            plan = self._history.plan
+            groups = rank((record for record in self._history.current() if record.runs), plan)
+            winners = [group.winner for group in groups if group.winner][-_RUNNING_ROWS:]
+            self._best = [
+                f"best:    {w.trial.name}  {plan.objective}={number(w.metrics[plan.objective or ''])}"
+                for w in winners
+            ]
+        return self._best
 
     def _print(self, lines: Iterable[str]) -> None:
         with contextlib.suppress(OSError, ValueError):  # a closed pipe must not end the sweep
-            print("\n".join(lines), flush=True)
+            if self._display:
+                self._display.print("\n".join(lines))
+            else:
+                print("\n".join(lines), flush=True)
+                self._shown_at = time.monotonic()
 
     def say(self, line: str) -> None:
         self._print([f"{time.strftime('%H:%M:%S')} {printable(line)}"])
@@ -50,7 +128,9 @@ class Console:
         self.say(
             f"{self._history.plan.name}: {self._total} trial(s) on {run.nodes} node(s); "
             f"output in {short_path(self._root)}"
+            + ("" if run.walltime_s is None else f"; {span(max(run.walltime_s, 0))} of walltime left")
         )
+        self._ends_at = None if run.walltime_s is None else time.monotonic() + run.walltime_s
         finished = [r for r in records if r.trial.trial not in to_run and r.status in KEPT]
         if len(self._history.runs) > 1:
             self.say(
@@ -77,7 +157,7 @@ class Console:
             self.say(note)
         for event in events:
             if isinstance(event, Launched):
-                self._launches[event.trial, event.attempt] = event
+                self._launches[event.trial, event.attempt] = _Running(event, time.monotonic())
                 tries = self._history.records[event.trial].run_of(event.attempt).tries
                 self._line("start", self._name(event) + (f" (attempt {tries})" if tries > 1 else ""))
 
@@ -88,7 +168,10 @@ class Console:
     def _ended(self, event: Ended) -> None:
         record, plan = self._history.records[event.trial], self._history.plan
         key = event.trial, event.attempt
-        launched = self._launches.pop(key) if key in self._launches else record.run_of(event.attempt).launched
+        launched = (
+            self._launches.pop(key) if key in self._launches else record.run_of(event.attempt)
+        ).launched
+        self._best = None
         run = Run(launched, replace(event, final=True))
         status = run.outcome(plan)
         if not self._began and event.wall_s is not None:  # preloading, before that, is paid only once
@@ -98,21 +181,23 @@ class Console:
             facts.append(f"trying again with {describe(event.fallback_to)}")
         elif not event.final:
             facts.append("trying again" if status is Status.INFRA else "trying again cold")
-        elif record.status not in (Status.INTERRUPTED, Status.PENDING, Status.RUNNING):
+        elif event.trial in self._left and record.status not in _UNSETTLED and launched.role != CONFIRM:
             self._left.discard(event.trial)
+            self._trials_run += 1
+            self._each_s = (time.monotonic() - self._began) / self._trials_run if self._began else 0.0
             facts += self._time_left()
         parts = [self._name(run.launched), self._outcome(run), f"({', '.join(facts)})" if facts else ""]
         self._line(status, "  ".join(filter(None, parts)))
 
     def _time_left(self) -> list[str]:
         """At the pace of this run so far, which takes in packing, repeats and retries alike."""
-        self._trials_run += 1
-        each_s = (time.monotonic() - self._began) / self._trials_run
-        return [f"about {span(each_s * len(self._left))} left"] if self._left and self._began else []
+        return [f"up to {span(self._each_s * len(self._left))} left"] if self._left and self._each_s else []
 
     def _name(self, launched: Launched) -> str:
         repeats = self._history.plan.repeats
         run = f" (run {launched.repeat + 1} of {repeats})" if repeats > 1 else ""
+        if launched.role == CONFIRM:
+            run = f" (confirming, {launched.repeat + 1} of {self._history.plan.confirm_repeats})"
         return self._history.records[launched.trial].trial.name + run
 
     def _outcome(self, run: Run) -> str:
@@ -122,7 +207,8 @@ class Console:
         if status is Status.OK and run.ended:
             metrics = run.ended.metrics
             shown = [plan.objective] if plan.objective in metrics else list(metrics)[:3]
-            return "  ".join(f"{key}={number(metrics[key])}" for key in shown if key)
+            early = ["ended early"] if run.ended.rule == PRECISE else []
+            return "  ".join([*(f"{key}={number(metrics[key])}" for key in shown if key), *early])
         if status is not Status.FAILED:
             return reason
         self._last_failure = trial
@@ -143,7 +229,9 @@ class Console:
             lines.append(f"the last failure's output: mpisweep logs {folder} {self._last_failure}")
         lines.append(f"all trials: mpisweep results {folder}")
         if ending.exit_status == ExitStatus.STOPPED:
-            lines.append(f"stopped with work left ({counts(records)}); run it again to go on")
+            lines.append(
+                f"stopped with work left ({counts(records)}): {ending.reason}; run it again to go on"
+            )
         elif ending.reason:
             lines.append(f"gave up: {ending.reason} ({counts(records)}); mend that, and add --rerun failed")
         else:

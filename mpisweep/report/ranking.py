@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from mpisweep.core.confidence import differ
+from mpisweep.core.contests import contests
 from mpisweep.core.events import Planned
 from mpisweep.core.history import Record
 from mpisweep.core.status import Status
-from mpisweep.core.values import Table, fingerprint
+from mpisweep.core.values import Table
 from mpisweep.report.averages import Averaged, averaged
 
 _ORDER = {status: position for position, status in enumerate(Status)}
@@ -20,6 +23,7 @@ class Group:
     hardware: str | None  # None for trials that never ran, where the group has several kinds
     records: list[Record]  # the best first
     winner: Record | None
+    too_close: Record | None = None  # the runner-up, where their runs don't tell the two apart
 
 
 def rank(records: Iterable[Record], plan: Planned) -> list[Group]:
@@ -29,29 +33,27 @@ def rank(records: Iterable[Record], plan: Planned) -> list[Group]:
         value = record.metrics.get(plan.objective or "") if record.status is Status.OK else None
         return value if value is None or not plan.maximize else -value
 
-    def order(record: Record) -> tuple[int, bool, bool, float]:
+    def order(record: Record) -> tuple[int, bool, bool, bool, float]:
         lacks_some, value = isinstance(record, Averaged) and not record.complete, score(record)
-        return _ORDER[record.status], value is None, lacks_some, value or 0
+        return _ORDER[record.status], value is None, lacks_some, not record.confirmed, value or 0
 
-    by_values: dict[str, tuple[Table, list[Record]]] = {}
-    for record in records:
-        values = {name: record.values.get(name) for name in plan.per}
-        by_values.setdefault(fingerprint(values), (values, []))[1].append(record)
     groups = []
-    for values, members in by_values.values():
-        kinds = list(dict.fromkeys(record.launched.hardware for record in members if record.launched))
-        by_hardware: dict[str | None, list[Record]] = {}
-        for record in members:
-            hardware = record.launched.hardware if record.launched else kinds[0] if len(kinds) == 1 else None
-            by_hardware.setdefault(hardware, []).append(record)
-        expected = len(
-            {fingerprint([r.values.get(name) for name in plan.mean_over]) for r in members if r.plan is plan}
-        )
-        for hardware, alike in by_hardware.items():
-            ranked = sorted(averaged(alike, expected) if plan.mean_over else alike, key=order)
-            winner = next((r for r in ranked if r.plan is plan and score(r) is not None), None)
-            groups.append(Group(values, hardware, ranked, winner))
+    for contest in contests(records, plan):
+        alike = contest.records
+        if any(record.awaits_confirming and record.plan is plan for record in alike):
+            # or whichever is confirmed first would win
+            alike = [record.searched if record.confirmed else record for record in alike]
+        ranked = sorted(averaged(alike, contest.whole) if plan.mean_over else alike, key=order)
+        top = list(itertools.islice((r for r in ranked if r.plan is plan and score(r) is not None), 2))
+        too_close = top[1] if len(top) == 2 and _too_close(top, plan.objective or "") else None
+        groups.append(Group(contest.values, contest.hardware, ranked, top[0] if top else None, too_close))
     return groups
+
+
+def _too_close(pair: list[Record], objective: str) -> bool:
+    first, second = ([m[objective] for m in record.measurements if objective in m] for record in pair)
+    comparable = pair[0].confirmed == pair[1].confirmed and min(len(first), len(second)) >= 2
+    return comparable and not differ(first, second)
 
 
 def mixtures(records: Iterable[Record]) -> list[str]:

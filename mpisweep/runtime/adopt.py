@@ -9,6 +9,7 @@ from mpisweep.core.events import Ended, Event
 from mpisweep.core.history import History
 from mpisweep.core.plan import Plan
 from mpisweep.core.recording import launched
+from mpisweep.core.schedule import Task
 from mpisweep.core.status import Status
 from mpisweep.runtime.export import finished_elsewhere
 from mpisweep.store.paths import OutputFolder
@@ -25,6 +26,6 @@ def adopt(plan: Plan, history: History, folder: OutputFolder, hardware: str) -> 
             attempt = folder.attempt(name)
             attempt.root.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(log, attempt.log(0))
-            events.append(replace(launched(plan, variant, 1, [], hardware), folder=name))
+            events.append(replace(launched(plan, Task(variant), 1, [], hardware), folder=name))
             events.append(Ended(trial.id, 1, Status.OK, f"finished earlier, by {log}", "adopted"))
     return events

@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import sys
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mpisweep import __version__
+from mpisweep.cluster.walltime import time_left
 from mpisweep.core.agenda import close_abandoned, superseded
+from mpisweep.core.budget import Walltime
 from mpisweep.core.coordinator import Coordinator, Step
+from mpisweep.core.early_stop import watched
 from mpisweep.core.events import Ended, Launched, RunBegan, RunEnded
-from mpisweep.core.messages import AttemptKey, Finish, Launch, NodeInfo, Order, Reaped, Report, Stop
+from mpisweep.core.messages import AttemptKey, Finish, Launch, NodeInfo, Order, Progress, Reaped, Report, Stop
 from mpisweep.core.problems import InputError, Place, mistake
 from mpisweep.core.status import ExitStatus, Status
 from mpisweep.host import provenance
@@ -61,23 +66,32 @@ class Leader:
             sweep.pack,
             options.follow,
             uuid.uuid4().hex,
+            watched(sweep),
         )
         self._trials = {trial.id: trial for trial in plan.trials}
         self._versions = provenance.versions(sweep.recipe.preload or ())
         self._revision = provenance.git_revision()
         self._launches: dict[AttemptKey, Launch] = {}
         self._journal: Journal | None = None
+        self._exits = contextlib.ExitStack()
         self._unwritable = ""
         self._waiting: list[Report] = []
         with _setting_up(self._folder):
             self.lease = Lease(self._folder)
 
-    def begin(self, nodes: Sequence[NodeInfo]) -> None:
+    def _walltime(self, began: float) -> tuple[Walltime | None, list[str]]:
+        if self._options.walltime_s is not None:
+            return Walltime(began, self._options.walltime_s), []
+        seconds, warning = time_left(os.environ)
+        return None if seconds is None else Walltime(time.monotonic(), seconds), [warning] if warning else []
+
+    def begin(self, nodes: Sequence[NodeInfo], started_at: float) -> None:
         prepared, plan = self._prepared, self._prepared.plan
         self._history, whole = read_history(self._folder.journal)
         self._console = Console(self._history, self._folder.root)
-        self._coordinator = Coordinator(plan, self._history, prepared.search, nodes, self._describe)
-        warnings = list(prepared.warnings)
+        walltime, warnings = self._walltime(started_at)
+        self._coordinator = Coordinator(plan, self._history, prepared.search, nodes, self._describe, walltime)
+        warnings += prepared.warnings
         if changed := superseded(plan, self._history):
             warnings.append(
                 f"{changed} finished trial(s) will run anew, because their command, env, files, launcher, "
@@ -85,7 +99,8 @@ class Leader:
             )
         context = prepared.context
         devices = min(node.devices or 1 for node in nodes)
-        began = RunBegan(__version__, len(nodes), devices, context.cores_per_node)
+        left_s = round(walltime.began + walltime.seconds - time.monotonic(), 1) if walltime else None
+        began = RunBegan(__version__, len(nodes), devices, context.cores_per_node, context.site, left_s)
         self._history.apply(began)
         with _setting_up(self._folder):
             hardware = self._coordinator.pool.hardware(range(len(nodes)))
@@ -99,6 +114,13 @@ class Leader:
         self._console.begin(began, step.events, warnings, self._coordinator.launchable)
         self._console.show([], step.notes)
         self._started = False
+        # Open MPI gives its ranks a terminal even where its own output is a batch log.
+        if (
+            sys.stdout
+            and sys.stdout.isatty()
+            and not (self._options.follow or "OMPI_COMM_WORLD_SIZE" in os.environ)
+        ):
+            self._exits.enter_context(self._console.live())
 
     def _describe(self, event: Launched, launch: Launch) -> tuple[Launched, Launch]:
         launch = replace(launch, folder=OutputFolder.attempt_name(event.trial, launch.name, event.attempt))
@@ -116,6 +138,9 @@ class Leader:
             )
         return event, launch
 
+    def tick(self) -> None:
+        self._console.tick()
+
     def due(self) -> bool:
         at = self._coordinator.due()
         return not self._started or bool(self._waiting) or (at is not None and time.monotonic() >= at)
@@ -123,6 +148,7 @@ class Leader:
     def decide(self, reports: list[Report]) -> list[Order]:
         self._started = True
         reports, self._waiting = [*self._waiting, *self._with_series(reports)], []
+        self._console.hear(report for report in reports if isinstance(report, Progress))
         step = self._coordinator.step(time.monotonic(), reports)
         if not self._unwritable:
             try:
@@ -145,6 +171,7 @@ class Leader:
             if self._unwritable:
                 return Finish(ExitStatus.STOPPED)
             pool = self._coordinator.pool
+            self._exits.close()
             self._console.finish(
                 {pool.nodes[node].host: pool.faults[node] for node in pool.repeat_offenders()}
             )
@@ -205,6 +232,7 @@ class Leader:
 
     def abandon(self, reason: str) -> None:
         """The job is about to be aborted."""
+        self._exits.close()
         if self._journal and not self._unwritable and self.lease.held():
             with contextlib.suppress(OSError):
                 self._journal.append(
@@ -212,6 +240,7 @@ class Leader:
                 )
 
     def close(self) -> None:
+        self._exits.close()
         if self._journal:
             self._journal.close()
             self._journal = None

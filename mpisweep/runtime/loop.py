@@ -37,7 +37,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_TICK_S = 0.025
 _SET_UP_FACTOR = 10  # planning, and reading old logs again, may hold rank 0 up for long
 _LEADERS_HEAD_START_S = 5.0  # when a rank is lost, rank 0 gets to write the journal before another aborts
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
@@ -45,20 +44,23 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 def run(options: Options) -> int:
     """Runs the sweep on this rank, and returns the exit status that all ranks share."""
-    environ = dict(os.environ)
+    began, environ = time.monotonic(), dict(os.environ)
     cpus.widen_mask()
     starter = Starter(environment.cleared(environ))
     try:
         machine = Machine.find(environ)
         world = World(options.rank_timeout_s * _SET_UP_FACTOR)
         starter.spare_other_children()
-        return _Rank(world, options, environ, starter).run(machine)
+        return _Rank(world, options, environ, starter, began).run(machine)
     finally:
         starter.close()
 
 
 class _Rank:
-    def __init__(self, world: World, options: Options, environ: dict[str, str], starter: Starter) -> None:
+    def __init__(
+        self, world: World, options: Options, environ: dict[str, str], starter: Starter, began: float
+    ) -> None:
+        self._began = began
         self._world, self._options, self._environ, self._starter = world, options, environ, starter
         self._env = environment.cleared(environ)
         self._leader: Leader | None = None
@@ -144,13 +146,12 @@ class _Rank:
         assert self._leader is not None
         blind = [info.host for info, sees_folder in nodes if not sees_folder]
         allocation.check_shared(self._leader.materials.folder.root, blind)
-        self._leader.begin([info for info, _ in nodes])
+        self._leader.begin([info for info, _ in nodes], self._began)
 
     def _turn(self, node: Node) -> int:
         world, leader = self._world, self._leader
         world.barrier()
         world.deadline_s = self._options.rank_timeout_s + (0 if leader else _LEADERS_HEAD_START_S)
-        next_tick = 0.0
 
         def has_news() -> bool:
             if self._signalled:
@@ -158,10 +159,11 @@ class _Rank:
             return node.poll() or (leader is not None and leader.due())
 
         while True:
-            node.wait(next_tick - time.monotonic())
-            next_tick = time.monotonic() + _TICK_S
+            if leader:
+                leader.tick()
             news = has_news()
             if not world.anyone(news, idle=not news):
+                node.wait()
                 continue
             has_news()
             gathered = world.gather(node.take_reports())
@@ -172,4 +174,3 @@ class _Rank:
                 if isinstance(order, Finish):
                     return order.exit_status
                 node.obey(order)
-            next_tick = 0.0

@@ -44,6 +44,7 @@ class Materials:
     pack: bool
     follow: bool
     run_token: str
+    watched: tuple[str, ...] = ()  # the metrics that `early_stop` needs bounds of
 
     def scope(self, launch: Launch, node_rank: int, local_rank: int = 0) -> Scope:
         attempt, own = self.folder.attempt(launch.folder), per_node_files(self.recipe, self.names)

@@ -8,9 +8,10 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
+from mpisweep.core.bounds import Bounds, bounds
 from mpisweep.core.diagnosis import Cause, Weight
 from mpisweep.core.messages import End, Failing, Launch, Progress, Reaped
-from mpisweep.core.samples import Series
+from mpisweep.core.samples import Series, merge_nodes
 from mpisweep.core.scanner import Scanner
 from mpisweep.core.status import Status
 from mpisweep.host import cpus
@@ -52,6 +53,7 @@ class Part:
         self._failing: Failing | None = None
         self._cpu: tuple[float, float] | None = None
         self._busy = False
+        self._bounded: tuple[int, dict[str, Bounds]] = 0, {}
         self.behind = False  # the log holds more than has been read
 
     def end(self, order: End) -> None:
@@ -111,7 +113,17 @@ class Part:
             done=scanner.done,
             fatal=fatal,
             busy=fatal is not None and fatal.status is Status.FAILED and self._computing(now),
+            bounds=self._bounds(),
         )
+
+    def _bounds(self) -> dict[str, Bounds]:
+        """Worked out anew only when the samples have grown by 2%, so that a long trial costs little."""
+        reader, watched = self._scanner.samples, self._materials.watched
+        if watched and reader.count > 1.02 * self._bounded[0]:
+            logged, samples = self._materials.metrics.logged, merge_nodes([reader.series()], watched)
+            found = {name: bounds(logged[name], samples[name]) for name in watched}
+            self._bounded = reader.count, {name: one for name, one in found.items() if one}
+        return self._bounded[1]
 
     def _computing(self, now: float) -> bool:
         if self._cpu is None or now - self._cpu[0] >= 1:

@@ -10,8 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpisweep.cluster.sites import Site, find_site
 from mpisweep.config.load import load_sweep
 from mpisweep.core.agenda import Search
+from mpisweep.core.confirm import check_confirm
+from mpisweep.core.early_stop import check_early_stop
 from mpisweep.core.expr import Expr
 from mpisweep.core.plan import Plan, make_plan
 from mpisweep.core.problems import Place, Problem, Problems
@@ -22,7 +25,7 @@ from mpisweep.host.machine import Machine
 from mpisweep.runtime.options import Options
 from mpisweep.search.choice import search_for
 from mpisweep.store.journal import first_run
-from mpisweep.store.paths import OutputFolder
+from mpisweep.store.paths import OutputFolder, default_root
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,33 @@ class Prepared:
 
 
 def prepare(
-    options: Options, machines: Sequence[Machine], environ: Mapping[str, str], nodes: int | None
+    options: Options,
+    machines: Sequence[Machine],
+    environ: Mapping[str, str],
+    nodes: int | None,
+    dry: bool = False,
 ) -> Prepared:
-    """`nodes` is the allocation's size; None stands for the first run's, or 1. Raises `InputError`."""
+    """`nodes` is the allocation's size; None stands for the first run's, or 1. Raises `InputError`.
+
+    A `dry` run may be on a login node, so the site's profile says what devices a node has.
+    """
     problems = Problems()
+    site = Site("local")
+    with problems.catching():
+        site = find_site(options.site, os.environ, machines[0].host)
     sweep = load_sweep(
         options.sweep, options.settings, problems, options.generate() if options.generate else None
     )
     only = None
     with problems.catching():
         only = None if options.only is None else Expr(options.only, Place("--only"))
-    folder = OutputFolder(Path(os.path.abspath(options.out or Path("runs", sweep.name))))
+    folder = OutputFolder(Path(os.path.abspath(options.out or default_root(sweep.name))))
     first = first_run(folder.journal)
     allocation = nodes or (first.nodes if first else 1)
     devices = min(machine.devices or 1 for machine in machines)
+    if dry and site.devices and not options.devices and (options.site or not machines[0].devices):
+        devices = site.devices
+    memory = [gib for machine in machines if (gib := machine.device_memory_gib)]
     context = Context(
         nodes=first.nodes if first else allocation,
         devices_per_node=first.devices_per_node if first else devices,
@@ -58,9 +74,16 @@ def prepare(
         cwd=os.getcwd(),
         sweep_dir=os.path.dirname(os.path.abspath(options.sweep)),
         environ=dict(environ),
+        site=site.name,
+        device_memory_gib=min(memory, default=site.device_memory_gib),
     )
     plan = make_plan(sweep, context, problems, only)
+    check_early_stop(plan.sweep, problems)
+    check_confirm(plan, problems)
+    problems.raise_any()
     warnings = list(plan.warnings)
+    if site.launcher not in (None, "torchrun") and any(trial.launcher == "torchrun" for trial in plan.trials):
+        warnings.append(f'{site.name} recommends "launcher": "{site.launcher}" over torchrun')
     for name, now in zip(SIZE_NAMES, (allocation, devices), strict=True):
         kept = getattr(context, name)
         if kept < now and name not in sweep.space.names and name not in sweep.space.size:

@@ -30,7 +30,7 @@ def remeasure(plan: Plan, history: History, materials: Materials) -> list[Event]
     metrics = plan.sweep.metrics
     digests, local = metrics.digests(), {*metrics.logged, *metrics.filed}
     for planned in plan.trials:
-        for run in history.records[planned.id].runs.values():
+        for run in history.records[planned.id].all_runs:
             if (
                 run.ended is None
                 or not run.kept

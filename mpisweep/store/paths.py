@@ -58,3 +58,7 @@ class AttemptFolder:
     def file(self, name: str, node_rank: int | None = None) -> Path:
         """One of the sweep's `files`; with a node rank, that node's own copy."""
         return self.root / name if node_rank is None else self.root / f"node{node_rank}" / name
+
+
+def default_root(sweep_name: str) -> Path:
+    return Path("runs", sweep_name)

@@ -1,0 +1,40 @@
+"""Says how a sweep stands: counts, what runs now, the best so far and the time left. It needs no MPI."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+EXAMPLE = "mpisweep status runs/demo"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="an output folder, or a sweep file for its default folder")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _folder_of(path: Path) -> Path:
+    if not path.is_file() or path.name == "journal.jsonl":
+        return path.parent if path.is_file() else path
+    from mpisweep.config.load import load_sweep
+    from mpisweep.core.problems import Problems
+    from mpisweep.store.paths import default_root
+
+    return default_root(load_sweep(path, (), Problems()).name)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from mpisweep.report.state import as_text, state_of
+    from mpisweep.store.lease import in_use
+    from mpisweep.store.opening import open_folder
+
+    folder, history = open_folder(_folder_of(arguments.folder))
+    live = in_use(folder)
+    if not live and history.ending is None:  # it may have ended since it was read
+        folder, history = open_folder(folder.root)
+    state = state_of(history, live, time.time())
+    print(json.dumps(state) if arguments.json else "\n".join(as_text(state)))
+    return 0
