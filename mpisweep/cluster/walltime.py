@@ -100,7 +100,7 @@ def _from_qstat(environ: Mapping[str, str]) -> float | None:
         if '"Resource_List"' in answer:
             return None
         raise _NoAnswer("qstat didn't print it")
-    # What was used is minutes old, so the start is better; but that is in local time, and blind to suspension.
+    # What was used may be minutes old. The start is exact, unless the job was suspended or zones differ.
     started = _start_time(answer)
     if started is not None and -_PBS_SLACK_S < time.time() - started < limit + _PBS_SLACK_S:
         used = max(used or 0.0, time.time() - started)
