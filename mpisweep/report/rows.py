@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from pathlib import Path
+
 from mpisweep.core.checks import check_names
 from mpisweep.core.expr import Expr
 from mpisweep.core.history import Record
@@ -22,8 +25,9 @@ def row(record: Record, samples: Table, folder: str | None) -> Table:
         "attempts": record.attempts,
         "metrics": record.metrics,
         "spread": record.spread,
+        "interval": record.interval,
         "runs": len(record.good_runs),
-        "confirmed": False,
+        "confirmed": record.confirmed,
         "samples": samples,
         "hosts": launched.hosts if launched else [],
         "hardware": launched.hardware if launched else None,
@@ -34,20 +38,31 @@ def row(record: Record, samples: Table, folder: str | None) -> Table:
     }
 
 
-def matching(records: list[Record], source: str) -> list[Record]:
-    """The trials for which an expression over their values, metrics and `status` is true.
+def labels(roots: Sequence[Path]) -> list[str]:
+    """The shortest ends of the paths that tell them all apart."""
+    depth = 1
+    while len(set(ends := [str(Path(*root.parts[-depth:])) for root in roots])) < len(set(roots)):
+        depth += 1
+    return ends
+
+
+def matching(folders: list[list[Record]], source: str) -> list[list[Record]]:
+    """Each folder's trials for which an expression over their values, metrics and `status` is true.
 
     A trial that lacks one of the expression's names, as a pruned one lacks metrics, doesn't match.
     """
+    if not any(folders):
+        return folders
     problems = Problems()
-    scopes = [
-        {"status": r.status.value, "name": r.trial.name, "id": r.trial.trial, **r.values, **r.metrics}
-        for r in records
-    ]
-    known = {name for scope in scopes for name in scope} | {name for r in records for name in r.plan.metrics}
+    known = {name for records in folders for r in records for name in (*_scope(r), *r.plan.metrics)}
     test = check_names(Expr(source, Place("--only")), known, problems)
     problems.raise_any()
-    return [record for record, scope in zip(records, scopes, strict=True) if _holds(test, scope)]
+    return [[record for record in records if _holds(test, _scope(record))] for records in folders]
+
+
+def _scope(record: Record) -> Table:
+    own = {"status": record.status.value, "name": record.trial.name, "id": record.trial.trial}
+    return own | record.values | record.metrics
 
 
 def _holds(test: Expr, scope: Table) -> bool:

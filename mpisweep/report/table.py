@@ -11,17 +11,22 @@ from pathlib import Path
 from mpisweep.core.events import Planned
 from mpisweep.core.history import Record
 from mpisweep.core.status import Status
-from mpisweep.core.values import describe, fingerprint, span, text
-from mpisweep.report.averages import Averaged
+from mpisweep.core.values import Value, describe, span, text
 from mpisweep.report.ranking import Group
+from mpisweep.report.sheet import ABSENT, Column, Line, Measure, Results, blocks_of, columns_of, several_kinds
+from mpisweep.report.winners import certainty, doubt, how_run, name_of, spread
+from mpisweep.report.winners import number as number
 
-
-def number(value: float) -> str:
-    return f"{value:.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:.5g}"
+_WIDEST_CELL = 40
 
 
 def printable(line: str) -> str:
     return line if line.isprintable() else "".join(char if char.isprintable() else " " for char in line)
+
+
+def shortened(line: str, most: int) -> str:
+    """Without its middle, since long values such as paths tend to differ at their end."""
+    return line if len(line) <= most else f"{line[: most // 2 - 3]}...{line[-(most // 2) :]}"
 
 
 def counts(records: Iterable[Record]) -> str:
@@ -34,106 +39,79 @@ def short_path(path: Path) -> str:
     return str(path) if relative.startswith("..") else relative
 
 
-def _aligned(rows: Sequence[Sequence[str]], right: range) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if n in right else cell.ljust(width)
-            for n, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
+def repeat_command(root: Path, folder: str) -> str:
+    return f"sh {shlex.quote(short_path(root / folder / 'repeat.sh'))}"
 
 
-def _measure(record: Record, name: str) -> str:
-    value, spread = record.metrics.get(name), record.spread.get(name)
-    return "-" if value is None else number(value) + ("" if spread is None else f" +-{spread:.2g}")
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> list[list[str]]:
+    """A few long cells stick out, so that one of them doesn't widen every row."""
+    widths = [min(max(map(len, column)), 2 * _WIDEST_CELL) for column in zip(*rows, strict=True)]
+    pads = [str.rjust if flag else str.ljust for flag in right]
+    return [[pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in rows]
 
 
-def _table(records: list[Record], plan: Planned, axes: list[str], reasons: bool) -> list[str]:
-    metrics = sorted(plan.metrics, key=lambda name: name != plan.objective)
-    metrics = [name for name in metrics if name == plan.objective or any(name in r.metrics for r in records)]
-    runs = plan.repeats > 1 or any(isinstance(record, Averaged) for record in records)
-    rows = [
-        [
-            "id",
-            *axes,
-            "status",
-            *metrics,
-            *(["runs"] if runs else []),
-            "time",
-            *(["reason"] if reasons else []),
-        ]
-    ]
-    for record in records:
-        point = {**record.plan.constants, **record.point}
-        wall_s = record.ended.wall_s if record.ended and not record.ruling else None
-        reason = record.reason if record.plan is plan else f"(no longer in the sweep) {record.reason}"
-        cells = [
-            record.trial.trial,
-            *(text(point[axis])[:40] if axis in point else "-" for axis in axes),
-            record.status.value,
-            *(_measure(record, name) for name in metrics),
-            *([str(len(record.good_runs))] if runs else []),
-            "-" if wall_s is None else span(wall_s),
-            *([reason] if reasons else []),
-        ]
-        rows.append(list(map(printable, cells)))
-    return _aligned(rows, right=range(len(axes) + 2, len(axes) + len(metrics) + runs + 3))
+def _shown(cell: Value) -> str:
+    if isinstance(cell, Measure):
+        return number(cell.value) + ("" if cell.spread is None else f" +-{spread(cell.spread)}")
+    return "-" if cell is ABSENT else shortened(printable(text(cell)), _WIDEST_CELL)
 
 
-_RUN_BY = {
-    "torchrun": "by each process, under torchrun on",
-    "direct": "by each process on",
-    "node": "once on each of",
-    "head": "once, on the first of",
-}
+def _table(lines: Sequence[Line], columns: Sequence[Column], reasons: bool) -> list[str]:
+    rows = [[printable(column.title) for column in columns]]
+    rows += [[_shown(column.cell(line)) for column in columns] for line in lines]
+    ends = [printable(line.reason) if reasons else "" for line in lines]
+    ends.insert(0, "reason" if any(ends) else "")
+    rows = aligned(rows, [column.right for column in columns])
+    return ["  ".join([*row, end]).rstrip() for row, end in zip(rows, ends, strict=True)]
 
 
-def _winner(record: Record, plan: Planned, root: Path) -> list[str]:
-    launched = record.launched
-    assert launched is not None and plan.objective is not None
-    name = printable(record.trial.name)
-    if isinstance(record, Averaged):
-        name += f" (mean over {', '.join(plan.mean_over)})"
-    lines = [f"best: {name}  {plan.objective}={_measure(record, plan.objective)}"]
+def _winner(line: Line, labelled: bool) -> list[str]:
+    record, launched, objective = line.record, line.record.launched, line.results.plan.objective
+    assert launched is not None and objective is not None
+    where = f" in {line.results.label}" if labelled else ""
+    lines = [f"best{where}: {name_of(record)}  {objective}={_shown(line.measure(objective))}"]
+    lines += [f"  {remark}" for remark in (certainty(record), doubt(line.group)) if remark]
     lines += [f"  values:  {describe(record.point)}"] if record.point else []
+    lines = list(map(printable, lines))
     if launched.command:
-        nodes, devices = launched.size
-        script = root / launched.folder / "repeat.sh"
         lines += [
             f"  command: {shlex.join(launched.command)}",
-            f"           (run {_RUN_BY[launched.launcher]} {nodes} node(s) x {devices} device(s))",
-            f"  repeat:  sh {shlex.quote(short_path(script))}",
+            f"           ({how_run(launched)})",
+            f"  repeat:  {repeat_command(line.results.root, launched.folder)}",
         ]
+    return lines
+
+
+def render(folders: Sequence[Results], chosen: Sequence[str] = (), *, most: int | None = None) -> list[str]:
+    """With `most`, only that many of each group's trials that ran, and no reasons."""
+    blocks = blocks_of(folders)
+    columns = [
+        Column("id", lambda line: line.record.trial.trial),
+        *columns_of(folders, [line for block in blocks for line in block], chosen, titled=True),
+        Column("time", lambda line: ABSENT if line.wall_s is None else span(line.wall_s), right=True),
+    ]
+    by_hardware = len(folders) == 1 and several_kinds(folders)
+    lines: list[str] = []
+    for block in blocks:
+        shown = block
+        if most is not None:
+            shown = [line for line in block if line.record.launched and not line.record.ruling][:most]
+        if not shown:
+            continue
+        group = block[0].group
+        title = [describe(group.values)] if group.values else []
+        title += [f"on {group.hardware}" if group.hardware else "not launched"] if by_hardware else []
+        lines += [printable(f"== {' '.join(title)}")] if title else []
+        lines += _table(shown, columns, reasons=most is None)
+        if len(shown) < len(block):
+            listed = set(shown)
+            lines.append(f"and {counts(line.record for line in block if line not in listed)}")
+        for line in block:
+            lines += ["", *_winner(line, len(folders) > 1)] if line.wins and line.record.launched else []
+        lines.append("")
     return lines
 
 
 def render_groups(groups: list[Group], plan: Planned, root: Path, *, most: int | None = None) -> list[str]:
-    """With `most`, only that many of each group's trials that ran, and no reasons."""
     records = [record for group in groups for record in group.records]
-    axes = list(dict.fromkeys(axis for record in records for axis in record.point if axis not in plan.per))
-    several_kinds = len({group.hardware for group in groups} - {None}) > 1
-    several_values = len({fingerprint(group.values) for group in groups}) > 1
-    lines: list[str] = []
-    for group in groups:
-        shown = (
-            group.records
-            if most is None
-            else [r for r in group.records if r.launched and not r.ruling][:most]
-        )
-        if not shown:
-            continue
-        title = [describe(group.values)] if several_values or group.values else []
-        title += [f"on {group.hardware}" if group.hardware else "not launched"] if several_kinds else []
-        lines += [f"== {' '.join(title)}"] if title else []
-        lines += _table(
-            shown, plan, axes, reasons=most is None and any(r.reason or r.plan is not plan for r in shown)
-        )
-        if len(shown) < len(group.records):
-            left = {id(record) for record in shown}
-            lines.append(f"and {counts(record for record in group.records if id(record) not in left)}")
-        if group.winner and group.winner.launched:
-            lines += ["", *_winner(group.winner, plan, root)]
-        lines.append("")
-    return lines
+    return render([Results(plan.name, root, plan, records, groups)], most=most)
