@@ -64,7 +64,7 @@ def help_of(command, capsys):
 
 def options_of(command):
     commands = next(action.choices for action in _parser()._actions if action.dest == "command")
-    return {option for action in commands[command]._actions for option in action.option_strings}
+    return [set(action.option_strings) for action in commands[command]._actions if action.option_strings]
 
 
 @each_page
@@ -89,8 +89,8 @@ def test_every_command_has_help_with_an_example_that_parses(command, capsys):
 def test_every_command_and_option_is_in_the_manual(command):
     manual = "".join(page.read_text() for page in PAGES)
     assert re.search(rf"mpisweep \[?{command}\b", (DOCS / "commands.md").read_text())
-    options = options_of(command) - {"-h", "--help"}
-    assert {option for option in options if not re.search(rf"[` ]{option}\b", manual)} == set()
+    written = {"--help", *re.findall(r"[` ](--?[\w-]+)", manual)}
+    assert [spellings for spellings in options_of(command) if not spellings & written] == []
 
 
 def test_every_key_is_in_the_manual():
@@ -102,9 +102,10 @@ def test_every_key_is_in_the_manual():
 
 
 def test_command_lines_parse():
-    found = [
-        words for page in PAGES for script in blocks(page, "sh", "bash") for words in invocations(script)
-    ]
+    scripts = [script for page in PAGES for script in blocks(page, "sh", "bash")]
+    for page in PAGES:  # and the commands of a transcript
+        scripts += re.findall(r"(?m)^\$ (.+)", "".join(blocks(page, "", "text", "console")))
+    found = [words for script in scripts for words in invocations(script)]
     assert len(found) > 10
     for words in found:
         try:
@@ -118,7 +119,9 @@ def test_commands_in_running_text_exist_and_have_their_options(page):
     spans = re.findall(r"`([^`]+)`", re.sub(r"(?s)```.*?```", "", page.read_text()))
     for command, rest in re.findall(r"(?m)(?:^| )mpisweep ([a-z]+)( .*|$)", "\n".join(spans)):
         assert command in _COMMANDS
-        assert set(re.findall(r"(?<!\S)--[\w-]+", rest.partition("|")[0])) <= options_of(command)
+        assert set(re.findall(r"(?<!\S)--[\w-]+", rest.partition("|")[0])) <= set().union(
+            *options_of(command)
+        )
 
 
 @pytest.mark.parametrize("text", examples("json", "jsonc", "yaml"))

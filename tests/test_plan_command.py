@@ -126,10 +126,15 @@ def test_a_trials_name_holds_no_control_character(folder):
     assert folder.trial(sweep | {"trial_name": "${a}"})["name"] == "x [2J y"
 
 
-def test_a_memory_estimate_is_shown(folder):
-    sweep = {"grid": {"n": [3, 0]}, "derive": {"memory_estimate_gib": "10 / n if n else null"}}
-    out = folder.plan(sweep | {"command": ["echo", "${n}"]}).out
-    assert [line for line in out.splitlines() if "memory" in line] == ["  memory_estimate_gib: 3.333"]
+def test_a_memory_estimate_is_shown_where_there_is_one_and_where_can_use_it(folder):
+    sweep = {
+        "grid": {"hidden": [None, 4096]},
+        "model": {"layers": 32, "seq_len": 2048, "micro_batch": 1},
+        "command": ["echo", "${hidden}"],
+    }
+    [known] = folder.params(sweep | {"where": "memory_estimate_gib != null"})
+    shown = [line for line in folder.plan(sweep).out.splitlines() if "memory" in line]
+    assert shown == [f"  memory_estimate_gib: {known['memory_estimate_gib']}"]
 
 
 @pytest.mark.parametrize("value", ["a b; touch x", "$(id) `id` $HOME", "${n}$$", "*", "'\"\\\n", "--n=1", ""])

@@ -47,12 +47,28 @@ IN_A_FILE = TWO | {"files": {"ds.json": {"stage": "${b}"}}}
         (TWO | echo("${a}") | {"devices_per_node": "b"}, False),
         ({"grid": {"a": [1, 2], "b": [1]}} | echo("${a}"), False),
         ({"grid": {"a": [1, 1]}} | echo("${a}"), False),
-        ({"cases": [{"a": 1, "b": "a label"}, {"a": 2, "b": "another"}]} | echo("${a}"), False),
+        ({"cases": [{"a": 1, "note": "x"}, {"a": 2, "note": "y"}]} | echo("${a}"), False),
     ],
 )
 def test_an_axis_that_changes_nothing(folder, keys, idle):
     said = [line[:28] for line in warnings(folder, keys) if "changes nothing" in line]
     assert said == ["the axis 'b' changes nothing"] * idle
+
+
+@pytest.mark.parametrize(
+    ("key", "params", "ending"),
+    [
+        ("batch_sise", {}, "did you mean 'batch_size'?"),
+        ("pp", {}, "give it a default in `params`"),
+        ("pp", {"pp": None}, None),
+        ("Notes", {}, None),
+        ("batch_size", {}, None),
+    ],
+)
+def test_a_case_key_that_nothing_reads(folder, key, params, ending):
+    keys = {"params": {"batch_size": 8} | params, "cases": [{"tp": 1, key: 2}, {"tp": 2, key: 1}]}
+    said = warnings(folder, keys | echo("${tp}", "${batch_size}"))
+    assert [line.endswith(ending) for line in said] == [True] * bool(ending)
 
 
 MBS = {"grid": {"mbs": [1, 2]}}
@@ -81,6 +97,8 @@ SEQ = {"grid": {"seq": [1, 2], "mbs": [1, 2]}, "derive": {"gbs": "8 // seq"}}
         (timed("--global-batch-size=${n}", grid={"n": [1, 2]}), ["batch"]),
         (timed("${file('f')}", files={"f": {"train_batch_size": "${n}"}}, grid={"n": [1, 2]}), ["batch"]),
         (timed("--gbs", "${attempt}", "${n}", grid={"n": [1, 2]}), []),
+        (timed("${n}", grid={"n": [1, 2]}, model={"global_batch": "8 * n"}), ["batch"]),
+        (timed("${mbs}", **MBS, model={"global_batch": 8}), []),
         (timed(grid={"nodes": [1, 2]}), ["world"]),
         (timed(grid={"nodes": [1, 2]}, per=["world_size"]), []),
         (timed(grid={"nodes": [1, 2]}, derive={"gbs": "4 * world_size"}), ["world", "batch"]),

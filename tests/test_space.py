@@ -94,6 +94,12 @@ def test_too_much_or_nothing_is_refused(folder, keys, said):
     assert said in folder.error(keys)
 
 
+def test_a_where_on_text_keeps_its_guards(folder):
+    assert "steps" in folder.error(sweep("a", grid={"a": ["x"]}, where="a * 1000000000 == a"))
+    assert "% needs numbers" in folder.error(sweep("a", params={"f": "%d"}, grid={"a": [1]}, where="f % a"))
+    assert values(folder.params(sweep("a", grid={"a": [0, 1]}, where="a == true"))) == [(1,)]
+
+
 def test_a_plan_that_used_up_the_reserve_leaves_the_next_one_its_own(folder):
     keys = sweep("a", "b", derive={"b": "len('x' * 10**6)"})
     assert "over all points" in folder.error(keys | {"grid": {"a": "range(99)"}})
@@ -114,10 +120,13 @@ def test_a_rejected_branch_is_never_walked(folder):
     outcome = folder.plan(sweep("g", grid=grid, where=[f"{name} == 0" for name in "abcdef"]))
     assert "where a == 0: removed 9000000\nwhere b == 0: removed 900000\n" in outcome.out
     assert "s: 10 trials" in outcome.out
+    outcome = folder.plan(sweep("g", grid=grid, where=" and ".join(f"{name} == 0" for name in "abcdef")))
+    assert "f == 0: removed 9999990\ns: 10 trials" in outcome.out
 
 
 DERIVE = {"s": "a + b", "q": "6 // (s - c)"}
 TESTS = ["a > 0", "b != 1", "s % 2 == 0", "c < s", "q > 1", "s != c", "a * b >= c", "6 // a > b", "True"]
+TESTS += ["a > 0 and 6 // a > b", "6 // b > 1 and c > 0 and q > 0"]
 NUMBERS = st.lists(st.integers(0, 3), min_size=1, max_size=3, unique=True)
 
 

@@ -285,6 +285,13 @@ def test_glm_refuses_an_uneven_batch_and_a_score_that_it_would_not_find(ask, val
     assert named in outcome.err
 
 
+@pytest.mark.parametrize("name", ["demo.json", "demo-guided.json", "scaling.json"])
+@pytest.mark.parametrize("size", [(1, 1), (2, 1), (2, 4)])
+def test_the_sweeps_of_the_demo_trainer_draw_no_warning(ask, name, size):
+    outcome = ask(name, size=size)
+    assert (outcome.status, outcome.err) == (0, "")
+
+
 def test_scaling_plans(plan):
     trials = plan("scaling.json", size=(6, 2))
     batches = {

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from mpisweep.core.expr import Expr
+from mpisweep.core.problems import nearest
 from mpisweep.core.scope import CONTEXT_NAMES, Context, Scope
 from mpisweep.core.sweep import SIZE_NAMES
 from mpisweep.core.template import TableTemplate, Template, exprs_in, fill
@@ -21,11 +22,13 @@ _STEP_TIME = re.compile(rf"(?:^|_)(?:{_STEP}_?{_TIME}|{_TIME}_per_{_STEP})(?:_|$
 _GLOBAL_BATCH = re.compile(r"-*((global|total|effective)[_-]?(batch|bs)|train_batch|gbs)([_-]?size)?", re.I)
 _BATCH = re.compile(r"(batch|bs|bsz)(_?size)?", re.I)
 _MICRO_BATCH = re.compile(r"(micro_?|local_|per_(device|gpu)_(train_)?)(batch|bs)(_?size)?|mbs?", re.I)
+_LABEL = re.compile(r"(.*[_ ])?(note|label|name|comment|description|remark|tag|id|index|case)s?|_.*", re.I)
 _ACCUMULATION = re.compile(r"\w*accum\w*|gas", re.I)
 
 
 def cautions(plan: Plan, context: Context) -> list[str]:
-    return [*_identical(plan), *_unpassed_files(plan), *_unlike_steps(plan), *_idle_devices(plan, context)]
+    idle_axes = [*_identical(plan), *_unread_keys(plan), *_unpassed_files(plan)]
+    return [*idle_axes, *_unlike_steps(plan), *_idle_devices(plan, context)]
 
 
 def _differing(first: Table, second: Table) -> list[str]:
@@ -56,6 +59,26 @@ def _changes_nothing(axis: str, points: Sequence[tuple[str, Table]]) -> bool:
         if ids.setdefault(others, trial_id) != trial_id:
             return False
     return len(ids) < len(points)
+
+
+def _unread_keys(plan: Plan) -> Iterator[str]:
+    """A misspelt or forgotten column makes no identical trials while the other columns differ."""
+    sweep, space = plan.sweep, plan.sweep.space
+    keys = {key: None for case in space.cases for key in case}
+    if not keys or plan.twins:
+        return
+    templates = [sweep.trial_name, *sweep.watch.limits.values(), sweep.export and sweep.export.folder]
+    formulas = [*sweep.metrics.computed.values(), *sweep.relative.values(), *(r.test for r in sweep.rules)]
+    read = _read([*space.exprs(), *sweep.recipe.exprs(), *exprs_in(templates), *formulas])
+    objective = (*sweep.objective.per, *sweep.objective.mean_over) if sweep.objective else ()
+    meant = {*read, *space.params, *SIZE_NAMES, *objective, *sweep.baseline}
+    for key in keys:
+        if key not in meant and not _LABEL.fullmatch(key):
+            near = nearest(key, read & space.params.keys() - keys.keys())
+            mend = (
+                f"did you mean '{near}'?" if near else "if it is only a label, give it a default in `params`"
+            )
+            yield f"the case key '{key}' changes nothing, since nothing reads it; {mend}"
 
 
 def _unpassed_files(plan: Plan) -> Iterator[str]:

@@ -11,6 +11,7 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from mpisweep.core import functions
@@ -37,7 +38,7 @@ _GLOBALS: dict[str, Any] = {
     **{f"fn_{name}": function for name, function in FUNCTIONS.items()},
 }
 _LONGEST = 100_000
-_FAILURES = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
+FAILURES = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
 _SYNTAX = "Expressions are Python: arithmetic, comparisons, indexing, comprehensions and f-strings."
 
 
@@ -82,7 +83,7 @@ class Expr:
                 raise TooCostly(Problem(self.place, f"`{self._quoted}` failed: {message}", mend)) from None
         except ZeroDivisionError:
             message, mend = "it divides by zero", "Rule such points out with `where`."
-        except _FAILURES as error:
+        except FAILURES as error:
             message = str(error)
             known = ", ".join(f"{name}={brief(scope[name])}" for name in self._shown(scope))
             mend = f"Check the values that it uses{': ' if known else ''}{known}."
@@ -92,22 +93,29 @@ class Expr:
             BUDGET.left = outer
         raise mistake(self.place, f"`{self._quoted}` failed: {message}", mend)
 
-    def sift(self, scope: Table, name: str, values: list[Value], stale: Sequence[str]) -> list[Value] | None:
-        """The values of `name` for which it is true: a fast way to call it for each.
+    @cached_property
+    def openings(self) -> list[Expr]:
+        """For `a and b and c`: `a`, then `a and b`, then itself. If one is false, so is the whole."""
+        tree = self.tree
+        terms = tree.values if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And) else []
+        heads = [terms[0] if n == 1 else ast.BoolOp(ast.And(), terms[:n]) for n in range(1, len(terms))[:20]]
+        return [*(Expr(self.source, self.place, head) for head in heads), self]
 
-        None if any call would fail or be costly. `stale` are the scope's entries that depend on `name`.
-        """
-        run, passed = self._run, []
+    @cached_property
+    def _direct(self) -> Callable[[Mapping[str, Value]], Value]:
+        return self._run if type(self) is Expr else self  # a subclass has its own way to a value
+
+    def sift(self, scope: Table, name: str, values: list[Value], derived: Derived) -> list[Value]:
+        """The values of `name` for which it is true, on one budget. It raises errors unexplained."""
+        run, passed = self._direct, []
         outer, BUDGET.left = BUDGET.left, min(FREE_STEPS * len(values), BUDGET.allowed)
         try:
             for value in values:
                 scope[name] = value
-                for derived in stale:
-                    scope.pop(derived, None)
+                for key, expr in derived:
+                    scope[key] = expr._direct(scope)
                 if run(scope):
                     passed.append(value)
-        except (InputError, Refusal, *_FAILURES):
-            return None
         finally:
             BUDGET.left = outer
         return passed
@@ -116,16 +124,17 @@ class Expr:
         return sorted(name for name in self.names - {"environ", FILE} if name in scope)
 
 
+Derived = Sequence[tuple[str, Expr]]
+
+
 class BrokenExpr(Expr):
     """Stands in for an expression that was refused, so that the rest of the sweep can still be checked."""
 
     def __init__(self, place: Place) -> None:
         super().__init__("None", place)
-        self._run = _already_reported
 
-
-def _already_reported(scope: Mapping[str, Value]) -> Value:
-    raise AlreadyReported
+    def __call__(self, scope: Mapping[str, Value]) -> Value:
+        raise AlreadyReported
 
 
 def _syntax_mend(source: str) -> str:

@@ -1,7 +1,8 @@
 """Expands cases and grids into the points that pass `where`.
 
-Each `where` is tested as soon as its axes have values, so a rejected branch is never walked. An error
-on the way is held back, and is reported only if no `where` rejects the point.
+Each `where`, and the start of an `and` in it, is tested as soon as its axes have values, so a rejected
+branch is never walked. An error on the way is held back, and is reported only if no `where` rejects the
+point.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from dataclasses import dataclass, field
 from mpisweep.core.expr import Expr
 from mpisweep.core.problems import AlreadyReported, InputError, Place, Problems, mistake
 from mpisweep.core.scope import Names, Scope
+from mpisweep.core.sieve import Sieve
 from mpisweep.core.sweep import Axis, Space
 from mpisweep.core.values import Table, Value, brief, describe
 
@@ -28,7 +30,7 @@ class _Level:
 
     axis: Axis | None
     stale: list[str] = field(default_factory=list)  # derived values to forget when the axis moves
-    tests: list[tuple[int, Expr]] = field(default_factory=list)
+    tests: list[tuple[int, Sieve]] = field(default_factory=list)
     below: int | None = None  # the points under one value, where that doesn't depend on the value
 
 
@@ -100,11 +102,21 @@ class Expansion:
             )
             depth[axis.name] = len(levels)
             levels.append(_Level(axis))
-        for name, expr in self._names.derive.items():
+
+        def level_of(expr: Expr) -> int:
+            return max((depth[need] for need in needs(expr)), default=0)
+
+        derive = self._names.derive
+        for name, expr in derive.items():
             if name not in given:
-                levels[max((depth[need] for need in needs(expr)), default=0)].stale.append(name)
-        for number, test in enumerate(self._space.where):
-            levels[max((depth[need] for need in needs(test)), default=0)].tests.append((number, test))
+                levels[level_of(expr)].stale.append(name)
+        for number, where in enumerate(self._space.where):
+            longest = {level_of(test): test for test in where.openings}
+            for at, test in longest.items():
+                read = self._names.reach(test.names, given).intersection(levels[at].stale)
+                in_order = sorted(read, key=lambda name: len(self._names.reach([name], given)))
+                sieve = Sieve(test, ["", *depth][at], [(name, derive[name]) for name in in_order])
+                levels[at].tests.append((number, sieve))
         self._settle(levels, case, given)
         return levels
 
@@ -156,9 +168,9 @@ class Expansion:
         for value in values:
             self._move(level, value, scope)
             error_here = held or failure
-            for number, test in tests:
+            for number, sieve in tests:
                 try:
-                    if not test(scope):
+                    if not sieve.test(scope):
                         self.removed[number] += self._count(levels, at, scope)
                         break
                 except AlreadyReported as error:
@@ -180,8 +192,8 @@ class Expansion:
         if level.axis is None or level.below is None:
             return None
         removed = []
-        for number, test in level.tests:
-            passed = test.sift(scope, level.axis.name, values, level.stale)
+        for number, sieve in level.tests:
+            passed = sieve.passing(values, scope)
             if passed is None:
                 return None
             removed.append((number, len(values) - len(passed)))

@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from mpisweep.core.events import Ruled
+from mpisweep.core.footprint import ESTIMATE
 from mpisweep.core.plan import Plan, Trial
 from mpisweep.core.values import is_number, strict_json
 
@@ -38,8 +39,8 @@ def as_text(plan: Plan, trials: Sequence[Trial], ruled_out: Mapping[str, Ruled],
         request = plan.request(trial)
         size = f"{trial.nodes} node(s) x {trial.devices_per_node} device(s)"
         yield f"{trial.name}  ({trial.id}; {request.launcher} on {size})"
-        if is_number(estimate := trial.derived.get("memory_estimate_gib")):
-            yield f"  memory_estimate_gib: {estimate:.4g}"
+        if is_number(estimate := trial.derived.get(ESTIMATE)):
+            yield f"  {ESTIMATE}: {estimate:.4g}"
         if trial.id in ruled_out:
             yield f"  pruned: {ruled_out[trial.id].reason}"
         for name, value in request.env.items():
