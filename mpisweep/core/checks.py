@@ -112,7 +112,7 @@ def _with_model(sweep: Sweep, problems: Problems) -> Sweep:
     for key, expr in sweep.model.items():
         if key == "recompute" and expr.source in RECOMPUTE and expr.source not in known:
             expr = Expr(repr(expr.source), expr.place)
-        model[key] = check_names(expr, known, problems)
+        model[key] = check_names(expr, known | {ESTIMATE}, problems)
     if ESTIMATE not in space.names:
         space = replace(space, derive={**space.derive, ESTIMATE: Estimate(model, place)})
     return replace(sweep, space=space, model=model)

@@ -64,8 +64,8 @@ class Estimate(Expr):
     """`memory_estimate_gib` as a derived value. It is the same whatever the device."""
 
     def __init__(self, model: Mapping[str, Expr], place: Place) -> None:
-        self._model = {key: expr for key, expr in model.items() if key in Shape._fields}
-        self._model.pop("devices_per_node", None)
+        unused = ("devices_per_node", "device_memory_gib")
+        self._model = {key: expr for key, expr in model.items() if key not in unused}
         inputs = [ast.Name("world_size", ast.Load()), *(expr.tree for expr in self._model.values())]
         super().__init__(ESTIMATE, place, ast.List(inputs, ast.Load()))
 

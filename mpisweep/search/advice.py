@@ -14,17 +14,17 @@ from mpisweep.core.sweep import Objective
 from mpisweep.search.belief import Belief
 from mpisweep.search.candidates import Candidates, Result
 from mpisweep.search.likeness import Floats, Rows, below
-from mpisweep.search.step_time import StepTimes, is_a_speed
+from mpisweep.search.step_time import StepTimes, is_a_speed, may_be_a_speed
 from mpisweep.search.survival import Survival
 
 _MARGIN = 0.015  # a smaller gain isn't sought
-_WORTH = 0.03  # the least chance of a gain that pays for a launch, in a group of 100
-_MOST_OWN, _MOST_BORROWED = 120, 30  # results that one decision weighs
+WORTH = 0.005  # the least chance of a gain that pays for a launch, in a group of 100
+_MOST_OWN, _MOST_BORROWED = 80, 30  # results that one decision weighs
 _BORROWED_WEIGHT = 0.3
 _ROWS_AT_ONCE = 4096
-_FEWEST = 3
-_GREED = 4.0
-_BIG = 0.0
+_FEWEST = 3  # launches in a group
+_GREED = 4.0  # at first, a configuration 1% slower must be this many percent likelier to run
+_FINE_MARGIN = 0.1  # of the results' spread: for a loss, say, 1% may be all the difference that there is
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Adviser:
     def __init__(self, plan: Plan, objective: Objective, candidates: Candidates) -> None:
         random = np.random.default_rng(plan.sweep.search.seed)
         self._candidates, self._sign = candidates, -1 if objective.maximize else 1
-        physical = candidates.shapes and is_a_speed(objective)
+        physical = candidates.shapes and may_be_a_speed(objective)
+        self._is_a_speed = is_a_speed(objective)
         self._times = StepTimes(candidates.shapes, objective, random) if physical else None
         self._survival = Survival(candidates, plan.sweep.memory, random)
         self._whim = 1 + 0.01 * random.random(len(candidates.members))  # parts equals
@@ -63,7 +64,7 @@ class Adviser:
         if running:
             alike = self._candidates.features.between(rows, np.array(running[-_MOST_OWN:])).joint
             wants = wants * (1 - 0.7 * alike.max(1))
-        worthy = gains >= _WORTH * min(2.0, max(0.3, math.sqrt(100 / self._sizes[group])))
+        worthy = gains >= WORTH * min(2.0, max(0.3, math.sqrt(100 / self._sizes[group])))
         if self._is_early(own):
             worthy |= wants == wants.max()
         order = np.lexsort((-wants * self._whim[rows], ~worthy))
@@ -99,7 +100,9 @@ class Adviser:
         costs = self._sign * (np.log(values) if positive else values / max(np.abs(values).max(), 1e-300))
         times, margin = self._times if positive else None, _MARGIN
         if times is None and len(costs):
-            costs, margin = _standardised(costs, self._candidates.groups[[r.row for r in measured]], positive)
+            costs, spread = _standardised(costs, self._candidates.groups[[r.row for r in measured]])
+            margin = _MARGIN / spread if positive else _FINE_MARGIN
+            margin = margin if self._is_a_speed else min(margin, _FINE_MARGIN)
         seen = [(result.row, float(cost)) for result, cost in zip(measured, costs, strict=True)]
         known = self._belief.seen
         if known != seen[: len(known)] or lent != self._borrowed or self._belief.physical != bool(times):
@@ -126,15 +129,14 @@ class Adviser:
         small, large = (
             below((best - by - mean) / deviation) @ lucky / len(lucky) for by in (margin, 6 * margin)
         )
-        return np.array([small, small + _BIG * large])
+        return np.array([small, small + 2 * large])
 
 
-def _standardised(costs: Floats, groups: Rows, relative: bool) -> tuple[Floats, float]:
-    """In units of the spread inside groups, with costs far above their group's middle drawn in."""
+def _standardised(costs: Floats, groups: Rows) -> tuple[Floats, float]:
+    """The costs in units of their spread inside groups, with the very bad drawn in; and that spread."""
     middles = {group: np.median(costs[groups == group]) for group in set(groups)}
     middle = np.array([middles[group] for group in groups])
     apart = np.abs(costs - middle)[costs != middle]
-    spread = 1.5 * float(np.median(apart)) if len(apart) else 1.0
+    spread = 1.5 * float(np.median(apart)) if len(apart) else _MARGIN
     scaled = (costs - middle) / spread
-    margin = min(_MARGIN / spread, 0.1) if relative else 0.1
-    return np.where(scaled > 0, np.arcsinh(scaled), scaled), margin
+    return np.where(scaled > 0, np.arcsinh(scaled), scaled), spread

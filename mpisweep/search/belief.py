@@ -43,7 +43,9 @@ WITHOUT_PHYSICS = (
     Regime(0.3, (0.6, 0.6, 0.3, 2.0), 0.03, 0.05),
     Regime(0.3, (0.5, 0.5, 1.0, 2.0), 0.03, 0.05),
     Regime(0.2, (1.2, 1.2, 1.5, 2.0), 0.05, 0.1),
-    Regime(0.2, (0.4, 0.4, 0.5, 2.0), 0.3, 0.15),
+    Regime(0.15, (0.4, 0.4, 0.5, 2.0), 0.3, 0.15),
+    Regime(0.04, (0.05, 0.05, 0.05, 2.0), 1.0, 0.05),  # all is noise
+    Regime(0.01, (0.005, 0.005, 0.005, 2.0), 0.005, 0.05),  # all is the same
 )
 
 
@@ -118,7 +120,7 @@ class Belief:
         self._inverse = inverse
 
     def doubt(self, kept: float) -> None:
-        """Weakens what the results so far say of the machine and the regime, as when they are another group's."""
+        """Weakens what the results so far, another group's, say of the machine and the regime."""
         totals = _log_total(self._weights)
         machines = kept * (self._weights - totals[:, None])
         regimes = np.array([_log_total(totals[self._regime == r]) for r in range(len(self._own))])

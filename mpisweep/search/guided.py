@@ -52,7 +52,8 @@ class GuidedSearch:
         self._candidates = Candidates(plan, objective, self._numbers)
         self._adviser = Adviser(plan, objective, self._candidates)
         self._groups = [_Group(number) for number in range(max(self._numbers.values()) + 1)]
-        self._bases = {trial_id: base for trial_id, (base, _) in Baselines(plan, History())._base.items()}
+        baselines = Baselines(plan, History())
+        self._bases = {trial.id: base for trial in plan.trials if (base := baselines.base_of(trial))}
         self._spared: set[str] = set()
         self._results: list[Result] = []
         self._verdicts: dict[str, Result] = {}

@@ -16,6 +16,7 @@ Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
 
 _SHARED = 0.6  # of an effect, between groups
+_APART = 0.3  # of the joint effect, between configurations that are far apart on one axis
 
 
 @dataclass(frozen=True)
@@ -40,12 +41,11 @@ class Feature:
     def levels(self) -> int:
         return len(np.unique(self.positions))
 
-    def between(self, rows: Rows, others: Rows) -> Floats:
+    def between(self, rows: Rows, others: Rows) -> NDArray[np.float32]:
         levels, at = np.unique(self.positions[rows], return_inverse=True)
         distance = np.abs(levels[:, None] - self.positions[others])
-        if not self.ordered:
-            return np.asarray(distance == 0, dtype=float)[at]
-        return np.asarray((1 + distance) * np.exp(-distance))[at]
+        alike = (1 + distance) * np.exp(-distance) if self.ordered else distance == 0
+        return np.asarray(alike, dtype=np.float32)[at]
 
 
 class Likeness(NamedTuple):
@@ -59,25 +59,25 @@ class Likeness(NamedTuple):
 
 class Features:
     def __init__(self, features: Sequence[Feature], groups: Rows) -> None:
-        self._features, self._groups = features, groups
+        self.each, self._groups = features, groups
         modelled = sum(feature.modelled for feature in features)
         self.own = Likeness(*np.array([modelled, len(features) - modelled, 1.0, 1.0]))  # each with itself
 
     def between(self, rows: Rows, others: Rows) -> Likeness:
-        group = (self._groups[rows, None] == self._groups[others]).astype(float)
+        group = (self._groups[rows, None] == self._groups[others]).astype(np.float32)
         modelled, unmodelled, joint = np.zeros_like(group), np.zeros_like(group), np.ones_like(group)
-        for feature in self._features:
+        for feature in self.each:
             alike = feature.between(rows, others)
             total = modelled if feature.modelled else unmodelled
             total += alike
-            joint *= 0.3 + 0.7 * alike
+            joint *= _APART + (1 - _APART) * alike
         shared = _SHARED + (1 - _SHARED) * group
         return Likeness(modelled * shared, unmodelled * shared, joint * shared, group)
 
 
 def covariance(likeness: Likeness, sizes: Sequence[float]) -> Floats:
     """`sizes` holds a standard deviation for each part of the likeness."""
-    return np.asarray(sum(size**2 * part for size, part in zip(sizes, likeness, strict=True)))
+    return np.asarray(sum(size**2 * part for size, part in zip(sizes, likeness, strict=True)), dtype=float)
 
 
 def below(deviations: Floats) -> Floats:

@@ -25,6 +25,7 @@ _CONSTANTS = {
     "across": (2.5e10, 0.9),  # bytes a second between nodes, for each device
     "dispatch": (7e-4, 0.8),  # seconds that the host needs to issue one layer's kernels
     "tp_dispatch": (1.0, 1.2),  # how much more with tensor parallelism
+    "pp_dispatch": (0.5, 1.5),  # and how much more again under a pipeline, whose stages wait on each other
     "tp_latency": (3e-5, 1.0),  # seconds for each hop of a collective between nodes
     "handover": (1e-3, 1.8),  # seconds to pass a micro-batch to the next stage
     "gradients": (1.0, 0.9),  # the traffic of data parallelism that compute doesn't hide
@@ -45,11 +46,16 @@ _STEP, _SAMPLES, _TOKENS, _DEVICE_TOKENS, _FLOPS = (
     (1, 1, -1, 1),
 )
 _READY = {"step_time_s": _STEP, "samples_per_s": _SAMPLES, "tokens_per_s": _TOKENS, "tflops": _FLOPS}
+_A_SPEED = re.compile(r"time|_m?s$|per_s|sec|throughput|flops|mfu|latency|speed", re.IGNORECASE)
 _NOT_A_SPEED = re.compile(r"loss|acc(?!um|el)|ppl|perplex|err|score|reward|bleu|f1|mem|gib", re.IGNORECASE)
 
 
+def may_be_a_speed(objective: Objective) -> bool:
+    return is_a_speed(objective) or not _NOT_A_SPEED.search(objective.metric)
+
+
 def is_a_speed(objective: Objective) -> bool:
-    return not _NOT_A_SPEED.search(objective.metric)
+    return bool(_A_SPEED.search(objective.metric))
 
 
 class StepTimes:
@@ -66,7 +72,7 @@ class StepTimes:
         )
 
     def costs(self, rows: Rows, machines: Rows) -> Floats:
-        """The logarithm of the time for a unit of work: a row for each configuration, a column for each machine."""
+        """Logarithms of the time for a unit of work: configurations down, machines across."""
         shape = Shape(*self._shapes[rows].T[:, :, None])
         seconds = _step_seconds(shape, {name: values[machines] for name, values in self._drawn.items()})
         return np.asarray(np.log(seconds) - self._work[rows] @ self._powers[machines].T)
@@ -90,7 +96,8 @@ def _step_seconds(s: Any, m: dict[str, Floats]) -> Floats:
         2 * (1 - 1 / s.tp) * message / np.where(spills, np.minimum(2 * m["across"], m["inside"]), m["inside"])
     )
     layer += 2 * (passes - 1) * (ring + spills * s.tp * m["tp_latency"])
-    host = m["dispatch"] * passes / 3 * (1 + split * m["tp_dispatch"])
+    waits = 1 + (s.pp > 1) * m["pp_dispatch"] * s.tp ** m["sharing"]
+    host = m["dispatch"] * passes / 3 * (1 + split * m["tp_dispatch"] * waits)
     layer = layer * (1 + (host / layer) ** 4) ** 0.25  # whichever of the device and the host is slower
 
     head = 6 * tokens * s.hidden * s.vocab / s.tp / m["flops"]

@@ -19,11 +19,14 @@ from mpisweep.search.likeness import Floats, Likeness, Rows, below, covariance
 from mpisweep.search.threshold import Threshold
 
 _TRAINERS = 96  # imagined ones, each with its own bytes for each part of the footprint
+_DOUBTS = (0.15, 0.15, 0.15, 0.35, 0.5, 0.7, 0.3)  # of those bytes, in logarithms
 _USABLE = 0.88  # of a device's memory: the rest goes to the runtime and to fragments
 _BLUR = 0.02  # of the limit
 _ODD = 1e-4  # the chance of what the model rules out
 _FALSE_OOM = 0.1
-_CRASH_LEVEL, _CRASH_SIZES = -1.9, (0.25, 0.45, 0.6, 0.3)
+_CRASH_LEVEL, _CRASH_SIZES = -2.3, (0.3, 0.7, 0.75, 0.3)  # a crash, too, is a value above zero
+_BROKEN = 0.05  # the chance that some value of an axis never works
+_FAILS_AGAIN = 0.4  # the chance that one which can work fails all the same, where others like it have
 _FITTED = (Status.OK, Status.CUT)
 
 
@@ -37,9 +40,9 @@ class Survival:
         self._active = np.zeros(len(candidates.members))  # the activations' share of the memory
         if candidates.shapes:
             logs = self._imagine(candidates, random)
-            self._sizes = (0.03, 0.05, 0.04, 0.03)
+            self._sizes = (0.03, 0.05, 0.04, 0.03)  # of the error, as in `Likeness`
             uneven = [shape.pp > shape.layers or shape.tp > shape.heads for shape in candidates.shapes]
-            self._crash += 3.0 * np.array(uneven) * [known.keys() >= SIZE_KEYS for known in candidates.known]
+            self._crash += 3.5 * np.array(uneven) * [known.keys() >= SIZE_KEYS for known in candidates.known]
         else:
             logs = _trends(candidates, order, random)
             self._sizes = (0.0, 0.3, 0.3, 0.3)
@@ -49,7 +52,8 @@ class Survival:
 
     def _imagine(self, candidates: Candidates, random: np.random.Generator) -> Floats:
         parts = np.array([footprint(shape) for shape in candidates.shapes]) / GIB
-        factors = random.lognormal(0, [0.15, 0.3, 0.15, 0.3, 0.5, 0.3, 0.3], (_TRAINERS, parts.shape[1]))
+        factors = random.lognormal(0, _DOUBTS, (_TRAINERS, parts.shape[1]))
+        factors[::2, 1] /= 2  # 16-bit gradients
         factors[:, 5:] *= random.random((_TRAINERS, 2)) < [0.5, 0.08]
         needs, usual = parts @ factors.T, parts[:, :5].sum(1)
         self._active = parts[:, 3] / usual
@@ -83,12 +87,23 @@ class Survival:
                 crashes.see_sign(at, max(full[at], _ODD), 1.0, 1.0)
         variance = 1 + covariance(self._features.own, _CRASH_SIZES)
         crash = crashes.deviations(self._crash[rows], variance, covariance(across, _CRASH_SIZES))
-        return fits * below(-crash)
+        return fits * below(-crash) * self._not_broken(rows, results)
+
+    def _not_broken(self, rows: Rows, results: Sequence[Result]) -> Floats:
+        """While nothing at all has run, no one value is to blame."""
+        ran = [result.row for result in results if result.status in _FITTED]
+        failed = [result.row for result in results if result.status is Status.FAILED]
+        failures = np.zeros(len(rows))
+        for feature in self._features.each if ran and failed else ():
+            values = feature.positions
+            suspect = values[failed][~np.isin(values[failed], values[ran])]
+            failures = np.maximum(failures, (values[rows, None] == suspect).sum(1))
+        return np.asarray(1 / (1 + _BROKEN * (_FAILS_AGAIN**-failures - 1)))
 
     def _fits(
         self, rows: Rows, seen: Rows, results: Sequence[Result], among: Likeness, across: Likeness
     ) -> tuple[Floats, Floats]:
-        """Each row's chance to fit, and for each result that is an `oom` the chance that it had been due."""
+        """Each row's chance to fit, and for each `oom` the chance that it had been due."""
         peaks = np.array([result.peak_gib or np.nan for result in results]) / self._capacity[seen]
         measured = np.flatnonzero(peaks > 0.1)  # a small peak is mostly the runtime's own
         points = np.concatenate([np.arange(len(seen)), measured])

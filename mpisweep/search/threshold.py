@@ -29,7 +29,7 @@ class Threshold:
         self._update(at, error / variance, 1 / variance)
 
     def see_sign(self, at: int, if_below: float, if_above: float, noise: float) -> float:
-        """Takes the chance of what was seen on either side of zero. Gives the earlier chance of being above."""
+        """Takes how likely the sight is on each side of zero. Gives the earlier chance of being above."""
         deviation = math.sqrt(self._covariance[at, at] + noise**2)
         z = float(self._mean[at]) / deviation
         above = 0.5 * math.erfc(-z / math.sqrt(2))
