@@ -55,6 +55,8 @@ def test_yaml_text_that_looks_like_something_else_stays_text(folder):
         ("s.json", "[" * 5000, "nested more than 64"),
         ("s.json", '{"a": ' + "9" * 5000 + "}", "4096 bits"),
         ("s.yaml", "a: 1\na: 2", "line 2, column 1: this is not valid YAML: found duplicate key"),
+        ("s.json", "# mine\ncommand: [echo]", "name the file *.yaml"),
+        ("s.yaml", 'a: "(\\d+)"', "single quotes"),
         ("s.yaml", "a:\n\tb: 2", "tabs"),
         ("s.yaml", "a: !!bool maybe", "not valid YAML"),
         ("s.yaml", "a: !!python/name:os.getcwd", "not valid YAML"),
@@ -82,6 +84,14 @@ MISTAKES = [
     ({"command": ["echo", "${file('x')}"]}, "command[1]: `file('x')` failed: `files` has no \"x\""),
     ({"command": ["echo", "${file('x')}"], "files": {"x": 3}}, "files.x: 3 doesn't fit"),
     ({"command": ["echo", "${file('x')}"], "files": []}, "files: [] doesn't fit"),
+    (
+        {"include": "ss.json"},
+        "include: ss.json can't be read: No such file or directory. Did you mean 's.json'?",
+    ),
+    (
+        {"command": ["${lambda}"]},
+        "command[0]: `lambda` is not an expression: invalid syntax. Python res",
+    ),
     ({"grid": {"a-b": [1]}, "command": ["echo", "${a-b}"]}, "command[1]: 'a-b' reads as a subtraction"),
     ({"grid": {"a": 1}, "command": ["echo", "${a}"]}, "grid.a: an axis is a list"),
     ({"grid": {"a": "1"}}, "grid.a: `1` gives 1, not a list"),

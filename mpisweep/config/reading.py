@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import difflib
 import functools
+import itertools
 import json
 import re
 from pathlib import Path
@@ -38,9 +40,9 @@ def read_text(path: Path, named_by: Place | None = None) -> str:
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", error)
         if named_by:
-            mend = "Check the path, which is relative to the file that names it."
+            mend = _near(path, "Check the path, which is relative to the file that names it.")
             raise mistake(named_by, f"{path} can't be read: {why}", mend) from None
-        raise mistake(place, f"it can't be read: {why}", "Check the path.") from None
+        raise mistake(place, f"it can't be read: {why}", _near(path, "Check the path.")) from None
     if len(data) > MOST_BYTES:
         raise mistake(place, f"it is larger than {MOST_BYTES >> 20} MiB", "Check that it is the right file.")
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
@@ -53,6 +55,15 @@ def read_text(path: Path, named_by: Place | None = None) -> str:
         raise mistake(
             place.child(f"line {line}"), "this is not UTF-8 text", "Save the file as UTF-8."
         ) from None
+
+
+def _near(path: Path, otherwise: str) -> str:
+    try:
+        beside = [other.name for other in itertools.islice(path.parent.iterdir(), 1000)]
+    except (OSError, ValueError):
+        beside = []
+    near = difflib.get_close_matches(path.name, beside, n=1, cutoff=0.8)
+    return f"Did you mean '{near[0]}'?" if near and path.name not in beside else otherwise
 
 
 def read_data(path: Path, named_by: Place | None = None) -> str:
@@ -125,7 +136,9 @@ def _parse_relaxed(source: str, place: Place) -> Value:
             if found and (int(found[1]), int(found[3])) > (line, column + 1):
                 line, column, why = int(found[1]), int(found[3]), found[2]
     mend = "Look for a missing comma, quote or bracket just before it."
-    if re.search("[\u2018\u2019\u201c\u201d]", bare.split("\n")[line - 1]):
+    if not place.key and re.match(r"\s*(?:---|[\w$]+\s*[:=])", bare):
+        mend = "Put JSON in { }. For YAML, name the file *.yaml."
+    elif re.search("[\u2018\u2019\u201c\u201d]", bare.split("\n")[line - 1]):
         mend = 'Replace the curly quotes with plain ones (").'
     elif re.search(r"\b(?:True|False|None)\b", _TEXT_OR_COMMENT.sub("", bare.split("\n")[line - 1])):
         mend = "Write true, false and null."
@@ -164,6 +177,8 @@ def _parse_yaml(source: str, place: Place) -> Value:
         mend = "Check the indentation, and quote text that holds ${, ': ' or ' #'."
         if message.startswith("found duplicate key"):
             mend = "Remove one of them."
+        elif message.startswith("found unknown escape"):
+            mend = "Put a regex in single quotes, or double each backslash."
         elif mark and re.search(
             r"[\t\xa0]", "".join(source.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
         ):

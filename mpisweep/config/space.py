@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from mpisweep.config.cases import read_cases
 from mpisweep.config.compiling import Compiler
 from mpisweep.config.includes import KeyPath
@@ -56,7 +58,11 @@ def _cases(given: Value, compiler: Compiler) -> list[Table]:
     if not isinstance(given, str):
         return list(given or [{}])
     with compiler.problems.catching():
-        return read_cases(compiler.document.resolve(given, "cases"), compiler.document.place("cases"))
+        document = compiler.document
+        mentioned = set(
+            re.findall(r"[^\W\d]\w*", str([v for k, v in document.data.items() if k != "cases"]).lower())
+        )
+        return read_cases(document.resolve(given, "cases"), document.place("cases"), mentioned)
     compiler.dropped.add(("cases",))
     return [{}]
 

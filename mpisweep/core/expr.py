@@ -8,6 +8,7 @@ expression can't touch a Python object's attributes, and a sweep may have a valu
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -140,6 +141,8 @@ class BrokenExpr(Expr):
 def _syntax_mend(source: str) -> str:
     if "${" in source:
         return "This key takes an expression: write names without ${ }, and build text with an f-string."
+    if keyword.iskeyword(source):
+        return "Python reserves that word: give the value another name."
     if "&&" in source or "||" in source or source.startswith("!"):
         return "Write `and`, `or` and `not`."
     if re.match(r"[#@*?]|\w+(?::[-=+?\d]|[#%/^,]|\[[@*])", source):
