@@ -5,6 +5,7 @@ is 0 only if every row ran and every target holds. Run it on a machine that does
 """
 
 import argparse
+import compileall
 import contextlib
 import importlib
 import multiprocessing
@@ -17,7 +18,8 @@ from pathlib import Path
 
 import psutil
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
 
 # Each is a module in rows/, with its deadline in seconds. The longest comes last.
 ROWS = {
@@ -84,6 +86,7 @@ def main():
     if unknown := [name for name in given.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; choose from: {', '.join(ROWS)}")
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    compileall.compile_dir(ROOT / "mpisweep", quiet=2)  # as pip does, and did for torch
     show(COLUMNS)
     print("|---" * len(COLUMNS) + "|", flush=True)
     missed, took = [], []

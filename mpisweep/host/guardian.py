@@ -26,6 +26,7 @@ from mpisweep.host.output import Output
 
 NESTED_GRACE_S = 2.0  # for a nested launcher, when the rank has died
 _LINGER_S = 0.2  # for a `tee` or the like to finish after the job's first process has
+_DYING_S = 0.05
 
 
 class WarmStart(Protocol):
@@ -94,7 +95,7 @@ class _Guardian:
         self._job, self._first, self._rank, self._output = job, first, rank, output
         self._channels = {channel.fileno(): channel for channel in (rank, from_job)}
         self._kill_at: float | None = None
-        self._asked = False
+        self._asked = self._first_reaped = False
         self._last_spoke = 0.0
         self._log_failed = False
         self._wakeup, writing = os.pipe()
@@ -107,9 +108,8 @@ class _Guardian:
             while self._reap() and (self._kill_at is None or time.monotonic() < self._kill_at):
                 self._wait()
         finally:
-            with contextlib.suppress(OSError):  # where there are no subreapers, its group is all we know
-                if sys.platform != "linux":
-                    os.killpg(self._first, signal.SIGKILL)
+            with contextlib.suppress(OSError):
+                self._kill_group()
             cleared = tree.kill_descendants()
             cleared &= tree.kill_marked(MARKER, [self._job.marker] if self._job.marker else [])
         for descriptor in list(self._channels):
@@ -125,8 +125,17 @@ class _Guardian:
         self._rank.send(Gone(leftover))
         os._exit(0)
 
+    def _kill_group(self) -> None:
+        """A plain command's group is often its whole tree, which spares a search through every process."""
+        if sys.platform != "linux":  # where there are no subreapers, its group is all we know
+            os.killpg(self._first, signal.SIGKILL)
+        elif not self._first_reaped and not self._job.starts_workers:
+            os.killpg(self._first, signal.SIGKILL)
+            readable([self._wakeup], _DYING_S)
+
     def _reap(self) -> bool:
         codes, any_left = tree.reap()
+        self._first_reaped |= self._first in codes  # its id may then be another process's
         if self._first in codes and not self._asked:
             for channel in list(self._channels.values()):  # a worker's own status comes first
                 while channel is not self._rank and channel.fileno() in self._channels and channel.ready():

@@ -20,7 +20,14 @@ from mpisweep.host.environment import WORKER_VARIABLES
 from mpisweep.host.jobs import Preload
 
 # What these libraries import only on first use, at a cost of seconds. The paths are private, so optional.
-_LAZY = {"torch": ["torch._dynamo"], "deepspeed": ["deepspeed.runtime.zero.muon.muon_optimizer"]}
+_LAZY = {
+    "torch": ["torch._dynamo"],
+    "deepspeed": [
+        "deepspeed.runtime.zero.muon.muon_optimizer",
+        "deepspeed.runtime.quantization.config",
+        "deepspeed.module_inject.auto_ep_config",
+    ],
+}
 # They read torchrun's variables at import only to label their own logs and caches.
 _TRUSTED = ("torch", "deepspeed")
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -123,8 +130,10 @@ def _noting_reads() -> Iterator[set[tuple[str, str]]]:
             if frame.f_code.co_name in ("copy", "__iter__"):  # as for a subprocess
                 return original(environ, name)
             frame = frame.f_back
-        if isinstance(name, (str, bytes)):
-            readers.add((os.fsdecode(name), str(frame.f_globals.get("__name__"))))
+        reader = str(frame.f_globals.get("__name__"))
+        # DeepSpeed's import calls `platform.architecture`, which copies every variable for a subprocess.
+        if isinstance(name, (str, bytes)) and reader != "platform":
+            readers.add((os.fsdecode(name), reader))
         return original(environ, name)
 
     kind.__getitem__ = look_up

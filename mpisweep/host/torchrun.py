@@ -12,6 +12,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import astuple
@@ -23,6 +24,7 @@ from mpisweep.host.jobs import Exited, Job, Rendezvous
 Start = Callable[[int, dict[str, str]], int]  # a worker's local rank and environment, to its process id
 
 _PORT_WAIT_S = 60.0
+_MONITOR_S = 0.2
 
 
 def options(nodes: int, processes: int, node_rank: object, address: str, port: object) -> list[str]:
@@ -61,12 +63,12 @@ def run(
         _wait_for_port(meeting.address, meeting.port)
     given = options(meeting.nodes, processes, meeting.node_rank, meeting.address, meeting.port)
     given += [f"--log-dir={scratch}"] if scratch else []
-    torchrun.main(["--monitor-interval=0.02", *given, *escaped(command)])
+    torchrun.main([f"--monitor-interval={0.001 if handler else 0.02}", *given, *escaped(command)])
 
 
 def _wait_for_port(address: str, port: int) -> None:
     """A node that connects before the first one listens loses up to a second to torch's back-off."""
-    deadline, pause = time.monotonic() + _PORT_WAIT_S, 0.005
+    deadline, pause = time.monotonic() + _PORT_WAIT_S, 0.002
     while time.monotonic() < deadline:
         try:
             socket.create_connection((address, port), timeout=5).close()
@@ -78,43 +80,50 @@ def _wait_for_port(address: str, port: int) -> None:
 
 
 class _Workers:
+    """A thread waits for each, so an end is known at once and torchrun has nothing to poll for meanwhile."""
+
     def __init__(self, guardian: Channel, start: Start) -> None:
         self._guardian, self._start = guardian, start
-        self._failed = False
+        self.changed = threading.Condition()
+        self.failed = False
 
     def start(self, env: dict[str, str]) -> _Worker:
         local_rank = int(env["LOCAL_RANK"])
-        return _Worker(self._start(local_rank, env), lambda code: self._ended(code, local_rank))
+        worker = _Worker(self._start(local_rank, env), self)
+        threading.Thread(target=self._await, args=(worker, local_rank), daemon=True).start()
+        return worker
 
-    def _ended(self, code: int, local_rank: int) -> None:
+    def _await(self, worker: _Worker, local_rank: int) -> None:
         """Only the first failure is a worker's own: torchrun kills the others."""
-        if code and not self._failed:
-            self._failed = True
-            self._guardian.send(Exited(code, local_rank))
+        code = os.waitstatus_to_exitcode(os.waitpid(worker.pid, 0)[1])
+        with self.changed:
+            if code and not self.failed:
+                self.failed = True
+                self._guardian.send(Exited(code, local_rank))
+            worker.returncode = code
+            self.changed.notify_all()
 
 
 class _Worker:
     """As much of `subprocess.Popen` as torchrun uses."""
 
-    def __init__(self, pid: int, ended: Callable[[int], None]) -> None:
-        self.pid, self._ended = pid, ended
+    def __init__(self, pid: int, workers: _Workers) -> None:
+        self.pid, self._workers = pid, workers
         self.returncode: int | None = None
 
     def poll(self) -> int | None:
-        if self.returncode is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            if pid:
-                self.returncode = os.waitstatus_to_exitcode(status)
-                self._ended(self.returncode)
+        """It stands in for torchrun's sleep between polls, and is cut short when there is news."""
+        workers = self._workers
+        with workers.changed:
+            workers.changed.wait_for(lambda: self.returncode is not None or workers.failed, _MONITOR_S)
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        began = time.monotonic()
-        while (code := self.poll()) is None:
-            if timeout is not None and time.monotonic() > began + timeout:
-                raise subprocess.TimeoutExpired(str(self.pid), timeout)
-            time.sleep(0.005)
-        return code
+        with self._workers.changed:
+            self._workers.changed.wait_for(lambda: self.returncode is not None, timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired(str(self.pid), timeout or 0)
+        return self.returncode
 
 
 def cold_arguments(job: Job, guardian: Channel, pipes: list[int]) -> list[str]:

@@ -17,6 +17,9 @@ from mpisweep.host.starter import Starter, warm_request
 from mpisweep.runtime.jobs import JobBuilder
 from mpisweep.runtime.part import Part
 
+_TICK_S = 0.04  # each costs about 0.2 ms of a core, and another node's news waits for it
+_SHORT_TICK_S = 0.004
+_EXPECTING_S = 5.0  # after a trial has ended here, its other nodes' ends and the next launch are near
 _PROGRESS_EVERY_S = 1.0
 _SECOND_WAIT_S = 2.0  # for device memory that has already failed to come free once
 
@@ -29,7 +32,7 @@ class Node:
         self._leftovers: dict[int, str] = {}  # what the last trial left on each slot
         self._parts: dict[AttemptKey, Part] = {}
         self._sent: dict[AttemptKey, Progress] = {}
-        self._last_sent = 0.0
+        self._last_sent = self._expecting_until = 0.0
         self._reports: list[Report] = []
         self._stopping = False
         if builder.materials.pack:
@@ -40,24 +43,29 @@ class Node:
             self._stopping = True
             self._reports.append(Stop(self._index, reason))
 
-    def wait(self, timeout_s: float) -> None:
-        """Sleeps, but no longer than until one of its processes has something to say."""
-        if not any(part.behind for part in self._parts.values()):
-            readable([c for part in self._parts.values() for c in part.processes.channels], timeout_s)
+    def wait(self) -> None:
+        """Sleeps for a tick, or until one of its processes has something to say."""
+        parts = self._parts.values()
+        if not any(part.behind for part in parts):
+            tick = _SHORT_TICK_S if not parts and time.monotonic() < self._expecting_until else _TICK_S
+            readable([channel for part in parts for channel in part.processes.channels], tick)
 
     def poll(self) -> bool:
         """Whether it has news. Mere progress is news once a second."""
         now = time.monotonic()
         news, due = False, now >= self._last_sent + _PROGRESS_EVERY_S
         for key, part in list(self._parts.items()):
+            ran = part.processes.exited is None
             if failing := part.poll(now):
                 self._reports.append(failing)
+            news |= ran and part.processes.exited is not None  # by the round, it is usually reaped too
             if part.processes.log_error:
                 self.stop(f"a trial's log can't be written: {part.processes.log_error}")
             if part.over:
                 self._reports += [part.progress(now), self._doubt(part.reaped(), part.slots)]
                 del self._parts[key]
                 self._sent.pop(key, None)
+                self._expecting_until = now + _EXPECTING_S
             elif part.processes.guardian and (due or key not in self._sent):
                 news |= part.progress(now) != self._sent.get(key)
         if due and not news:
