@@ -71,20 +71,22 @@ print(s["runs"], s["finished_launches"], int(s["work_left"]), s["state"], s["exi
 
 # Keeps the hosts that can still start a process. Fails if that is all of them, or none.
 drop_lost_hosts() {
-  local index each probes=() alive=()
+  local index each probes=() alive=() silent=()
   for index in "${!hosts[@]}"; do
     start_on "${hosts[index]}"
     timeout -k 2 "$look_every_s" "${start[@]}" true >/dev/null 2>&1 &
     probes[index]=$!
     if ((${#probes[@]} == 64 || index + 1 == ${#hosts[@]})); then
       for each in "${!probes[@]}"; do
-        if wait "${probes[each]}"; then alive+=("${hosts[each]}"); else say "${hosts[each]} doesn't answer"; fi
+        if wait "${probes[each]}"; then alive+=("${hosts[each]}"); else silent+=("${hosts[each]}"); fi
       done
       probes=()
     fi
     [[ -z $stopping ]] || return 1
   done
-  ((${#alive[@]} > 0 && ${#alive[@]} < ${#hosts[@]})) || return 1
+  ((${#alive[@]})) || say "${launcher[0]} starts nothing on any node"
+  ((${#alive[@]} && ${#silent[@]})) || return 1
+  for each in "${silent[@]}"; do say "$each doesn't answer"; done
   hosts=("${alive[@]}") lost=1
 }
 

@@ -174,6 +174,6 @@ def _part(name: str) -> str:
 def _local(job: Job) -> list[str]:
     launch = job.site.launch or (["mpiexec"] if (job.nodes or 1) > 1 else [])
     start = [*launch, "-n", str(job.nodes or 1)] if launch else []
-    more = [*job.rerun, *([f"--walltime={job.walltime_s:g}"] if job.walltime_s else [])]
+    more = [*job.rerun, *([f"--walltime={math.ceil(job.walltime_s)}"] if job.walltime_s else [])]
     run = '"$python" -m mpisweep run "$sweep" ${out:+"--out=$out"} "${options[@]}"'
     return [" ".join(filter(None, ["exec", _words(start), run, _words(more), '"$@"']))]
