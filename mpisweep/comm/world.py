@@ -12,6 +12,7 @@ import pickle
 import sys
 import time
 from array import array
+from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from mpisweep.core.problems import Place, mistake
@@ -29,11 +30,12 @@ class RankLost(Exception):
 
 
 class World:
-    def __init__(self, deadline_s: float) -> None:
+    def __init__(self, deadline_s: float, check: Callable[[str], None] = lambda library: None) -> None:
+        """`check` sees the library's name before MPI_Init, which may abort under the wrong launcher."""
         try:
             import mpi4py
 
-            mpi4py.rc.thread_level = "funneled"
+            mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
             from mpi4py import MPI
         except (ImportError, RuntimeError, OSError) as error:
             raise mistake(
@@ -41,6 +43,9 @@ class World:
                 f"no MPI library could be loaded ({str(error).splitlines()[0]})",
                 "Load your site's MPI module, or on a laptop run: pip install mpich",
             ) from None
+        if not MPI.Is_initialized():
+            check(MPI.Get_library_version())
+            MPI.Init_thread(MPI.THREAD_FUNNELED)
         self._mpi = MPI
         self._comm = MPI.COMM_WORLD
         self.rank: int = self._comm.Get_rank()

@@ -49,7 +49,10 @@ def run(options: Options) -> int:
     starter = Starter(environment.cleared(environ))
     try:
         machine = Machine.find(environ)
-        world = World(options.rank_timeout_s * _SET_UP_FACTOR)
+        world = World(
+            options.rank_timeout_s * _SET_UP_FACTOR,
+            lambda library: allocation.check_library(library, environ),
+        )
         starter.spare_other_children()
         return _Rank(world, options, environ, starter, began).run(machine)
     finally:
