@@ -156,4 +156,6 @@ def test_a_value_cannot_lead_out_of_the_export_folder(folder, value):
 )
 def test_text_that_the_locale_cannot_pass_on(folder, monkeypatch, keys):
     monkeypatch.setattr(sys, "getfilesystemencoding", lambda: "ascii")
-    assert folder.error(keys).startswith(f's.json: {next(iter(keys))}: "é" can\'t be written in this locale')
+    error = folder.error(keys)
+    assert error.startswith(f's.json: {next(iter(keys))}: "é" ')
+    assert "PYTHONUTF8=1" in error

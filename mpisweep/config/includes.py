@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mpisweep.config.reading import MOST_BYTES, read_document
 from mpisweep.core.problems import Place, Problems, mistake
-from mpisweep.core.values import Table, brief
+from mpisweep.core.values import Table, brief, unencodable
 
 KeyPath = tuple[str | int, ...]
 _MOST_FILES = 1000
@@ -58,7 +58,7 @@ class Document:
         for name in included if isinstance(included, list) else [] if included is None else [included]:
             place = Place(str(path), "include")
             with problems.catching():
-                if not isinstance(name, str) or not name or "\0" in name:
+                if not isinstance(name, str) or not name or "\0" in name or unencodable(name):
                     raise mistake(place, f"{brief(name)} is not a path", "List the files' paths as text.")
                 self.add(_beside(path, name), (*chain, path), place, problems)
         self._append_where(data, path)

@@ -20,6 +20,7 @@ from mpisweep.config.shapes import (
     Formula,
     GiveUp,
     Grid,
+    Name,
     Preload,
     Share,
     Size,
@@ -135,7 +136,7 @@ class WatchModel(_Model):
 
 class SweepModel(_Model):
     json_schema: str | None = Field(None, alias="$schema")
-    name: str | None = None
+    name: Name = None
     trial_name: str | None = None
     version: Version = ""
     params: dict[str, Any] = {}

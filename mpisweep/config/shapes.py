@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, WithJsonSchema
 
-from mpisweep.core.values import Table, Value, is_number
+from mpisweep.core.values import LOCALE_MEND, Table, Value, is_number, unencodable
 
 _JSON_TYPES = {
     str: "string",
@@ -114,6 +114,12 @@ Preload = Annotated[
         'Give a list of modules, such as ["torch", "deepspeed"], or false.',
     ),
     _either(_of(bool, list, items=_of(str))),
+]
+Name = Annotated[
+    Any,
+    _check(lambda v: isinstance(v, str), "Give text."),
+    _check(lambda v: not unencodable(v), f"This locale can't name a folder so. {LOCALE_MEND}"),
+    _either(_of(str)),
 ]
 Version = Annotated[
     Any, _check(lambda v: isinstance(v, str) or is_number(v), "Give any text."), _either(_of(str, float))

@@ -130,7 +130,6 @@ def make_plan(sweep: Sweep, context: Context, problems: Problems, only: Expr | N
     """Raises `InputError` with every mistake found, those already in `problems` included."""
     sweep = check_sweep(sweep, problems)
     with problems.catching():
-        check_encodable(sweep.name, sweep.cite("name"))
         check_encodable("".join(file.name for file in sweep.recipe.files), sweep.cite("files"))
     names = Names.of(sweep.space, context)
     if only:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import operator
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from mpisweep.core.scope import LAUNCH_NUMBERS, LAUNCH_TEXTS, PROCESS_NAMES, Nam
 from mpisweep.core.shell import Script, StandIn
 from mpisweep.core.sweep import LAUNCHERS, File, Recipe
 from mpisweep.core.template import Evaluate, Template, fill
-from mpisweep.core.values import Table, Value, brief, text, words
+from mpisweep.core.values import LOCALE_MEND, Table, Value, brief, text, unencodable, words
 
 SAMPLE_ROOT = "/known-at-launch/"
 _SORTED_JSON = json.JSONEncoder(sort_keys=True).encode  # several times faster than with an indent
@@ -64,12 +63,8 @@ def check_env(env: dict[str, str | None], place: Place) -> None:
 
 
 def check_encodable(given: str, place: Place) -> None:
-    """Names of files, words and variables reach the system in the locale's encoding."""
-    try:
-        given.encode(sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
-    except UnicodeEncodeError as error:
-        message = f"{brief(given[error.start])} can't be written in this locale's encoding, {error.encoding}"
-        raise mistake(place, message, "Set PYTHONUTF8=1, or use a UTF-8 locale.") from None
+    if odd := unencodable(given):
+        raise mistake(place, f"{brief(odd)} can't be written in this locale's encoding", LOCALE_MEND)
 
 
 def render_command(recipe: Recipe, evaluate: Evaluate) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ Value = Any
 Table = dict[str, Value]
 
 MOST_BITS = 4096  # of a whole number
+LOCALE_MEND = "Set PYTHONUTF8=1, or use a UTF-8 locale."
 DURATION_MEND = "Write seconds, 90s, 3m, 1h30m or 01:30:00."
 
 
@@ -41,6 +43,15 @@ def words(value: Value) -> list[str]:
         elif item is not None:
             found.append(item if type(item) is str else text(item))
     return found
+
+
+def unencodable(given: str) -> str:
+    """The first character that can't reach the system in a path, a word or a variable, if there is one."""
+    try:
+        given.encode(sys.getfilesystemencoding(), sys.getfilesystemencodeerrors())
+    except UnicodeEncodeError as error:
+        return given[error.start]
+    return ""
 
 
 def is_number(value: Value) -> bool:
