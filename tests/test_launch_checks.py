@@ -48,6 +48,14 @@ def test_another_mpis_launcher_is_named_once(sweep):
     assert not sweep.out.exists()
 
 
+def test_an_mpich_that_would_abort_under_open_mpis_launcher_is_named_first(sweep):
+    sweep.launcher = Launcher(mpi_launcher("openmpi").command)
+    output = sweep.acts({"a": "steps 1"}).run(ranks=2, expect=2)
+    assert output.count("loads an MPICH that can't join them") == 1 and "Fatal error" not in output
+    with_pmix = "MPICH Version: 4.2\nMPICH configure: --with-pmix=/usr\n"
+    allocation.check_library(with_pmix, {"OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "0"})
+
+
 @pytest.mark.parametrize(
     ("size", "rank", "expected"),
     [

@@ -50,7 +50,9 @@ def examine(request: Request) -> int:
     cpus.widen_mask()
     with contextlib.closing(Starter(environment.cleared(environ))) as starter:
         machine = Machine.find(environ)
-        world = World(request.timeout_s + _SLACK_S)
+        world = World(
+            request.timeout_s + _SLACK_S, lambda library: allocation.check_library(library, environ)
+        )
         starter.spare_other_children()
         allocation.check_world(world.size, environ)
         try:
