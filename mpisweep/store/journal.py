@@ -37,10 +37,11 @@ def _encode(records: Iterable[Table]) -> bytes:
 
 def _decode(record: Value) -> Event:
     name = record["event"]
-    fields = {key: value for key, value in record.items() if key in _FIELDS[name]}
-    if "status" in fields:
-        fields["status"] = Status(fields["status"])
-    return EVENTS[name](**fields)
+    for key in record.keys() - _FIELDS[name]:
+        del record[key]
+    if "status" in record:
+        record["status"] = Status(record["status"])
+    return EVENTS[name](**record)
 
 
 def _damaged(path: Path, line: int) -> InputError:

@@ -14,6 +14,7 @@ MARKS = (
     *("ignal", "exit", " fault", "Abort", "Xid", "PBS:", "slurm", "group mem", "Root Cause", "failed on "),
     "Virtual Memory",
 )
+_LETTERS = frozenset("".join(MARKS))
 
 _HEAD, _TAIL = 1500, 500
 
@@ -154,7 +155,8 @@ def speaks_of_recovery(text: str) -> bool:
 def marked_lines(text: str) -> list[int]:
     """Where the lines that hold a mark begin, in order."""
     starts = set()
-    for mark in MARKS:
+    absent = {letter for letter in _LETTERS if letter not in text}  # one letter is found 20 times as fast
+    for mark in filter(absent.isdisjoint, MARKS):
         at = text.find(mark)
         while at >= 0:
             starts.add(text.rfind("\n", 0, at) + 1)
