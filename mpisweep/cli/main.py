@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,8 @@ from mpisweep.core.problems import InputError, Place, mistake, suggest
 from mpisweep.core.status import ExitStatus
 from mpisweep.report.errors import show_mistakes
 
+# A large sweep is millions of long-lived objects, which the default would walk again and again.
+GC_THRESHOLDS = (200_000, 20, 100)
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module
     for module in (run, plan, status_command, results, report, logs, init, job, doctor, dynapipe)
@@ -59,6 +62,7 @@ def _with_command(words: list[str]) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(*GC_THRESHOLDS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

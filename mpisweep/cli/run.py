@@ -18,7 +18,7 @@ def count(given: str) -> int:
     return int(given)
 
 
-def _devices(given: str) -> int | tuple[str, ...]:
+def device_list(given: str) -> int | tuple[str, ...]:
     if "," not in given and not given.startswith(("GPU-", "MIG-")):
         return count(given)
     ids = tuple(name.strip() for name in given.split(",") if name.strip())
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STATUS[,..]|all",
         help="run these trials again",
     )
-    add("--devices", type=_devices, metavar="N|ID,ID,..", help="each node's devices (default: detected)")
+    add("--devices", type=device_list, metavar="N|ID,ID,..", help="each node's devices (default: detected)")
     add("--walltime", type=duration, metavar="DURATION", help="the time left (default: ask the scheduler)")
     add("--site", metavar="NAME|FILE", help="the site's profile (default: detected)")
     add("--follow", action="store_true", help="also print the trials' output")

@@ -257,10 +257,11 @@ class Coordinator:
             return
         self._record(ended)
         self._schedule.follow(task, verdict.status)
-        others = [*self._schedule.ready, *(other.task for other in self._active.values())]
-        if task.role == SEARCH and all(other.trial.id != task.trial.id for other in others):
+        record = self._history.records[task.trial.id]
+        waits = any(other.trial.id == task.trial.id for other in self._schedule.ready)
+        if task.role == SEARCH and not waits and all(other.ended for other in record.all_runs):
             self._record(*self._baselines.after(task.trial))
-            self._stopper.learn(task.trial, self._history.records[task.trial.id])
+            self._stopper.learn(task.trial, record)
             self._record(*self._tell(task.trial))
             self._record(*self._search.settle())
         if self._patience.runs_out(verdict.status, verdict.text) and not self._halt:

@@ -92,6 +92,8 @@ class Record:
 
     @property
     def _counted(self) -> list[Run]:
+        if not self.checks and self.runs.keys() <= {0}:
+            return list(self.runs.values())
         return self._deciding_checks or [self.runs[n] for n in sorted(self.runs) if n < self.plan.repeats]
 
     @property

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import sys
 import time
@@ -76,6 +77,7 @@ class Leader:
         self._exits = contextlib.ExitStack()
         self._unwritable = ""
         self._waiting: list[Report] = []
+        self._due_at: float | None = -math.inf
         with _setting_up(self._folder):
             self.lease = Lease(self._folder)
 
@@ -113,7 +115,6 @@ class Leader:
             self._journal.append([began, *step.events])
         self._console.begin(began, step.events, warnings, self._coordinator.launchable)
         self._console.show([], step.notes)
-        self._started = False
         # Open MPI gives its ranks a terminal even where its own output is a batch log.
         if (
             sys.stdout
@@ -142,14 +143,13 @@ class Leader:
         self._console.tick()
 
     def due(self) -> bool:
-        at = self._coordinator.due()
-        return not self._started or bool(self._waiting) or (at is not None and time.monotonic() >= at)
+        return bool(self._waiting) or (self._due_at is not None and time.monotonic() >= self._due_at)
 
     def decide(self, reports: list[Report]) -> list[Order]:
-        self._started = True
         reports, self._waiting = [*self._waiting, *self._with_series(reports)], []
         self._console.hear(report for report in reports if isinstance(report, Progress))
         step = self._coordinator.step(time.monotonic(), reports)
+        self._due_at = self._coordinator.due()
         if not self._unwritable:
             try:
                 self._carry_out(step)

@@ -1,4 +1,4 @@
-"""The program that every rank runs, and the only caller of collectives.
+"""The program that every rank of a sweep runs, and its only caller of collectives.
 
 Each round, a rank polls its own node and joins an all-reduce that asks "has anyone news?". On news, all
 reports are gathered to rank 0, which decides, and its orders are broadcast. No collective depends on
