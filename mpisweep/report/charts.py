@@ -119,7 +119,7 @@ def _scaling(folders: Sequence[Results], lines: Sequence[Line], axes: Sequence[s
         own = {along, *results.plan.baseline, *(SIZE_NAMES if along == "world_size" else ())}
         others = ", ".join(f"{name}={text(value)}" for name, value in record.point.items() if name not in own)
         title = ": ".join(filter(None, (results.label if len(folders) > 1 else "", others)))
-        x = line.values.get(along)
+        x = record.values.get(along)
         for name in record.relative:
             point = {"x": text(x) if _plottable(x) is None else x, "y": _plottable(line.metrics.get(name))}
             charts.setdefault((name, along), {}).setdefault(title, []).append(
@@ -139,7 +139,7 @@ def _scaling(folders: Sequence[Results], lines: Sequence[Line], axes: Sequence[s
 def _scaled_along(results: Results, lines: Sequence[Line], axes: Sequence[str]) -> str:
     """The first of the baseline's names that varies. An old journal lacks them, so sizes and axes follow."""
     names = [*results.plan.baseline, "world_size", *axes]
-    values = [line.values for line in lines if line.results is results]
+    values = [line.record.values for line in lines if line.results is results]
     return next((name for name in names if len({fingerprint(v.get(name)) for v in values}) > 1), names[0])
 
 
@@ -150,7 +150,7 @@ def chart_data(folders: Sequence[Results], lines: Sequence[Line], samples: Sampl
     points = [record.trial.point for results in folders for record in results.records]
     for name in axes:
         listed = (point[name] for point in points if name in point)
-        columns.append(_column(name, [line.values.get(name, ABSENT) for line in lines], listed))
+        columns.append(_column(name, [line.value(name) for line in lines], listed))
     return {
         "statuses": [status.value for status in ORDER],
         "axes": columns,

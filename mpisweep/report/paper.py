@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from mpisweep.core.values import Value, describe, is_number, text
 from mpisweep.report import tex
@@ -15,7 +16,7 @@ from mpisweep.report.table import aligned, printable, shortened
 from mpisweep.report.winners import certainty, doubt, name_of, number
 
 _DIGITS = 4
-_ROWS_ON_A_PAGE = 40
+_ROWS_ON_A_PAGE = 32
 _WIDEST_LATEX_CELL = 80
 _CHARACTERS_THAT_FIT = {"": 56, r"\small": 72, r"\footnotesize": 80, r"\scriptsize": 90, r"\tiny": math.inf}
 _MARKDOWN_SIGNS = re.compile(r"[\\`*\[\]|~$^@{}]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -78,19 +79,19 @@ def _column(column: Column, lines: Sequence[Line], markup: _Markup) -> tuple[lis
         return markup.absent if cell is ABSENT else markup.escape(text(cell))
 
     right = column.right or all(is_number(cell) or cell is ABSENT for cell in cells)
-    return [markup.escape(column.title), *map(shown, cells, lines)], right
+    return [markup.escape(column.title), *map(sys.intern, map(shown, cells, lines))], right  # most repeat
 
 
 def _sheet(
     folders: Sequence[Results], chosen: Sequence[str], markup: _Markup
-) -> tuple[list[Line], list[list[str]], list[bool]]:
-    """The lines, their aligned cells below the titles, and which columns hold numbers."""
+) -> tuple[list[Line], list[tuple[str, ...]], list[bool]]:
+    """The lines, their cells below the titles, and which columns hold numbers."""
     lines = [line for block in blocks_of(folders) for line in block]
     columns = columns_of(folders, lines, chosen)
     if any(line.retired for line in lines):
         columns.append(Column("in sweep", lambda line: "no" if line.retired else "yes"))
     cells, right = zip(*(_column(column, lines, markup) for column in columns), strict=True)
-    return lines, aligned(list(zip(*cells, strict=True)), right), list(right)
+    return lines, list(zip(*cells, strict=True)), list(right)
 
 
 def _notes(lines: Sequence[Line], labelled: bool) -> list[str]:
@@ -106,10 +107,14 @@ def _notes(lines: Sequence[Line], labelled: bool) -> list[str]:
 
 def markdown(folders: Sequence[Results], chosen: Sequence[str]) -> list[str]:
     lines, rows, right = _sheet(folders, chosen, _MARKDOWN)
-    dashes = ["-" * max(len(title) - 1, 2) for title in rows[0]]
-    rows.insert(1, [f"{rule}:" if flag else f":{rule}" for rule, flag in zip(dashes, right, strict=True)])
+    padded = aligned(rows, right)
+    titles = next(padded)
+    dashes = ["-" * max(len(title) - 1, 2) for title in titles]
+    rules = [f"{rule}:" if flag else f":{rule}" for rule, flag in zip(dashes, right, strict=True)]
     notes = [f"- {_markdown_text(note)}" for note in _notes(lines, len(folders) > 1)]
-    return [f"| {' | '.join(row)} |" for row in rows] + (["", *notes] if notes else [])
+    return [f"| {' | '.join(row)} |" for row in chain([titles, rules], padded)] + (
+        ["", *notes] if notes else []
+    )
 
 
 def _font_size(rows: Sequence[Sequence[str]]) -> str:
@@ -121,7 +126,7 @@ def _font_size(rows: Sequence[Sequence[str]]) -> str:
 def latex(folders: Sequence[Results], chosen: Sequence[str]) -> list[str]:
     """It needs no package but booktabs. So a long table is one `tabular` for each page."""
     lines, rows, right = _sheet(folders, chosen, _LATEX)
-    titles, *body = (rf"{' & '.join(row)} \\" for row in rows)
+    titles, *body = (rf"{' & '.join(row)} \\" for row in aligned(rows, right))
     groups = [line.group.values for line in lines]
     out = [r"% Needs \usepackage{booktabs}."]
     out += [f"% {shortened(printable(note), 1000)}" for note in _notes(lines, len(folders) > 1)]

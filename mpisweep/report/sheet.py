@@ -39,12 +39,18 @@ class Measure(NamedTuple):
 class Line:
     """A trial in its place. It keeps what a `Record` would work out anew for each cell."""
 
-    __slots__ = ("group", "metrics", "record", "results", "spread", "status", "values")
+    __slots__ = ("_own", "group", "metrics", "record", "results", "spread", "status")
 
     def __init__(self, results: Results, group: Group, record: Record) -> None:
         self.results, self.group, self.record = results, group, record
-        self.status, self.values = record.status, record.values
-        self.metrics, self.spread = record.metrics, record.spread
+        self.status, self.metrics, self.spread = record.status, record.metrics, record.spread
+        shared = record.plan.constants
+        self._own = {
+            name: value for name, value in record.values.items() if value is not shared.get(name, ABSENT)
+        }
+
+    def value(self, name: str) -> Value:
+        return self._own[name] if name in self._own else self.record.plan.constants.get(name, ABSENT)
 
     @property
     def wins(self) -> bool:
@@ -106,9 +112,7 @@ def axis_names(lines: Sequence[Line]) -> list[str]:
     sweeps: dict[int, Table] = {}
     for line in lines:
         if id(line.record.plan) not in sweeps:
-            sweeps[id(line.record.plan)] = line.record.plan.constants | {
-                n: line.values[n] for n in SIZE_NAMES
-            }
+            sweeps[id(line.record.plan)] = line.record.plan.constants | {n: line.value(n) for n in SIZE_NAMES}
     for name in (name for values in sweeps.values() for name in values):
         if len({fingerprint(values[name]) for values in sweeps.values() if name in values}) > 1:
             names[name] = None
@@ -144,7 +148,7 @@ def columns_of(
     """With `titled`, they leave out what the title of a block says."""
 
     def of_value(name: str) -> Column:
-        return Column(name, lambda line: line.values.get(name, ABSENT))
+        return Column(name, lambda line: line.value(name))
 
     def of_metric(name: str) -> Column:
         return Column(name, lambda line: line.measure(name), right=True)

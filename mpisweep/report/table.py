@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mpisweep.core.events import Planned
@@ -43,11 +43,11 @@ def repeat_command(root: Path, folder: str) -> str:
     return f"sh {shlex.quote(short_path(root / folder / 'repeat.sh'))}"
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> list[list[str]]:
+def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> Iterator[list[str]]:
     """A few long cells stick out, so that one of them doesn't widen every row."""
     widths = [min(max(map(len, column)), 2 * _WIDEST_CELL) for column in zip(*rows, strict=True)]
     pads = [str.rjust if flag else str.ljust for flag in right]
-    return [[pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in rows]
+    return ([pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in rows)
 
 
 def _shown(cell: Value) -> str:
@@ -61,8 +61,8 @@ def _table(lines: Sequence[Line], columns: Sequence[Column], reasons: bool) -> l
     rows += [[_shown(column.cell(line)) for column in columns] for line in lines]
     ends = [printable(line.reason) if reasons else "" for line in lines]
     ends.insert(0, "reason" if any(ends) else "")
-    rows = aligned(rows, [column.right for column in columns])
-    return ["  ".join([*row, end]).rstrip() for row, end in zip(rows, ends, strict=True)]
+    padded = aligned(rows, [column.right for column in columns])
+    return ["  ".join([*row, end]).rstrip() for row, end in zip(padded, ends, strict=True)]
 
 
 def _winner(line: Line, labelled: bool) -> list[str]:

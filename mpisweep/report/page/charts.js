@@ -127,14 +127,19 @@ function drawCurves(group) {
   const name = curveMetrics[find("#curve-metric").selectedIndex];
   const curves = group.curves.filter((curve) => curve.metric === name && curve.y.length).slice(0, PALETTE.length);
   if (!curves.length) return say(place, "There are no samples of this kind for these trials.");
+  const differing = data.axes.filter((axis) => curves.some(({row}) => axis.codes[row] !== axis.codes[curves[0].row]));
+  const byAxes = (row) => differing.map((axis) => `${axis.name}=${axis.labels[axis.codes[row]] ?? "-"}`).join(", ");
+  const names = curves.map(({row}) => data.name[row]);
+  const clearNames = !differing.length || (names.every(({length}) => length <= 48) && new Set(names).size === names.length);
   const traces = curves.map(({row, x, y}) => ({
     type: "scatter",
     mode: x.length > 30 ? "lines" : "lines+markers",
     x,
     y,
-    name: literal(data.name[row], 48) + (statusOf(row) === "ok" ? "" : ` (${statusOf(row)})`),
+    name: literal(clearNames ? data.name[row] : byAxes(row), 48) + (statusOf(row) === "ok" ? "" : ` (${statusOf(row)})`),
     line: {width: winners.has(row) ? 3 : 1.3},
     marker: {size: 5},
+    opacity: winners.has(row) ? 1 : 0.7,
     hoverlabel: {namelength: -1},
   }));
   const all = curves.flatMap((curve) => curve.y);

@@ -19,6 +19,10 @@ function startGroups() {
   redraw();
 }
 
+// A browser would break a command's lines after any hyphen.
+for (const code of document.querySelectorAll("#winners > .winner pre code")) {
+  code.replaceChildren(...code.textContent.split(/(\s+)/).map((part, n) => (n % 2 ? part : element("span", {}, part))));
+}
 startTable();
 startMap();
 startGroups();
