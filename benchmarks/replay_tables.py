@@ -62,6 +62,12 @@ def disturbed(rows, seed, noise=0.0, slow=0.0, crashes=0.0, peaks=True):
     return changed
 
 
+def planned(sweep):
+    problems = Problems()
+    loaded = load_sweep(Path("replay.json"), [], problems, sweep)
+    return make_plan(loaded, Context(1, 1, 1, 1, "/", "/", {}), problems)
+
+
 def plan_of(rows, **keys):
     """Gives the plan, and each trial's row. Keys that are None are left out of the sweep."""
     # Text ranks as it is first listed, so the least recomputation goes first.
@@ -80,11 +86,13 @@ def plan_of(rows, **keys):
         "model": {"device_memory_gib": "gpu_mem_gib"},
         **keys,
     }
-    problems = Problems()
-    loaded = load_sweep(Path("replay.json"), [], problems, {k: v for k, v in sweep.items() if v is not None})
-    plan = make_plan(loaded, Context(1, 1, 1, 1, "/", "/", {}), problems)
+    plan = planned({key: value for key, value in sweep.items() if value is not None})
     by_case = {frozenset(row.case.items()): row for row in reversed(rows)}
     return plan, {trial.id: by_case[frozenset(trial.point.items())] for trial in plan.trials}
+
+
+def with_seed(plan, seed):
+    return replace(plan, sweep=replace(plan.sweep, search=replace(plan.sweep.search, seed=seed)))
 
 
 def replay(plan, rows):

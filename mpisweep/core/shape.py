@@ -50,7 +50,7 @@ def read_model(model: Mapping[str, Expr], scope: Mapping[str, Value]) -> Table:
     known = {}
     for key, expr in model.items():
         value = _given(expr, scope)
-        if value is not None:
+        if value not in (None, ""):
             known[key] = _number(key, value, expr)
     return known
 

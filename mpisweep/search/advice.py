@@ -58,7 +58,7 @@ class Adviser:
         chunks = np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE))
         runs = np.concatenate([self._survival.chances(chunk, [*borrowed, *weighed]) for chunk in chunks])
         if best is None:
-            gains, wants = runs, runs * self._promise(chunks)
+            gains, wants = runs, runs * self._promise(chunks, runs)
         else:
             gains, wants = runs * np.hstack([self._beats(chunk, best, margin) for chunk in chunks])
         if running:
@@ -118,10 +118,11 @@ class Adviser:
         ]
         return margin, min(good, default=None)
 
-    def _promise(self, chunks: list[Rows]) -> Floats:
+    def _promise(self, chunks: list[Rows], runs: Floats) -> Floats:
         """Until one has run, the fastest that is likely to."""
         costs = np.concatenate([self._belief.forecast(chunk).mean.mean(1) for chunk in chunks])
-        return np.asarray(np.exp(-np.minimum(_GREED * (costs - costs.min()), 50)))
+        likely = costs[runs >= runs.max() / 2].min()
+        return np.asarray(np.exp(np.clip(_GREED * (likely - costs), -50, 1)))
 
     def _beats(self, rows: Rows, best: float, margin: float) -> Floats:
         """Two rows: the chance of a gain, and the same with more weight on a large one."""

@@ -40,6 +40,7 @@ class _Group:
     results: int = 0
     horizon: int | None = None  # how many results the sweep had after this group's latest
     advice: Advice | None = None
+    advised_after: int = 0  # how many results the advice rests on
 
 
 class GuidedSearch:
@@ -126,11 +127,17 @@ class GuidedSearch:
     def ask(self, fits: Callable[[Trial], bool]) -> Trial | None:
         """Groups take turns, so a job that is too short leaves each with a fair answer."""
         for group in sorted(self._groups, key=lambda group: self._allowance.used[group.number]):
-            for trial in islice(self._launchable(group), LOOK_AHEAD):
-                if fits(trial):
-                    self._start(trial)
-                    return trial
+            trial = self._first(group, fits)
+            if trial and group.horizon is None and group.advised_after < len(self._results):
+                group.advice = None  # renewed only now that it has room, since many groups may be waiting
+                trial = self._first(group, fits)
+            if trial:
+                self._start(trial)
+                return trial
         return None
+
+    def _first(self, group: _Group, fits: Callable[[Trial], bool]) -> Trial | None:
+        return next(filter(fits, islice(self._launchable(group), LOOK_AHEAD)), None)
 
     def _start(self, trial: Trial) -> None:
         group = self._group(trial)
@@ -163,7 +170,7 @@ class GuidedSearch:
                 yield from members[:1]
 
     def _advice(self, group: _Group) -> Advice | None:
-        if group.advice is None or group.horizon is None:
+        if group.advice is None:
             row_of = self._candidates.row_of
             running = [row_of[trial_id] for trial_id in group.running]
             rows = {row_of[trial_id] for trial_id in group.waiting}.difference(running)
@@ -171,6 +178,7 @@ class GuidedSearch:
                 return None
             results = self._results[: group.horizon]
             group.advice = self._adviser.advise(group.number, np.array(sorted(rows)), results, running)
+            group.advised_after = len(results)
         return group.advice
 
     def _is_over(self, group: _Group) -> bool:
@@ -198,6 +206,7 @@ class GuidedSearch:
             group = self._groups[self._numbers[ruling.trial]]
             group.waiting.pop(ruling.trial, None)
             group.owed.pop(ruling.trial, None)
+            group.advice = None
         return rulings
 
 

@@ -74,8 +74,9 @@ class StepTimes:
     def costs(self, rows: Rows, machines: Rows) -> Floats:
         """Logarithms of the time for a unit of work: configurations down, machines across."""
         shape = Shape(*self._shapes[rows].T[:, :, None])
-        seconds = _step_seconds(shape, {name: values[machines] for name, values in self._drawn.items()})
-        return np.asarray(np.log(seconds) - self._work[rows] @ self._powers[machines].T)
+        with np.errstate(all="ignore"):  # absurd sizes overflow
+            seconds = _step_seconds(shape, {name: values[machines] for name, values in self._drawn.items()})
+        return np.asarray(np.log(np.fmin(seconds, 1e30)) - self._work[rows] @ self._powers[machines].T)
 
 
 def _step_seconds(s: Any, m: dict[str, Floats]) -> Floats:

@@ -131,7 +131,7 @@ class Survival:
 
 
 def _trends(candidates: Candidates, order: MemoryOrder | None, random: np.random.Generator) -> Floats:
-    """With no model, memory may rise or fall along each axis of numbers, as `prune.memory` says if it does."""
+    """With no model, memory may rise or fall along each axis of numbers; `prune.memory` may say which."""
     logs = np.full((len(candidates.members), _TRAINERS), -0.7)
     for name, axis in candidates.axes.items():
         if axis.ordered:

@@ -1,0 +1,160 @@
+"""Replays published sweeps through the guided search, beside the grid, random search and Optuna's TPE.
+
+A run is one group under one seed. It succeeds if a launch is within 2% of the group's best time. Random
+search and TPE get as many launches as the guided search took in that run. It ends with status 1 unless the
+guided search succeeds in 95% of runs, with at most 15% of the launches, and more often than TPE.
+
+    python benchmarks/replay.py FOLDER [--seeds 5] [--stress] [--leave-out]
+"""
+
+import argparse
+import random
+import sys
+from dataclasses import dataclass
+from unittest import mock
+
+import optuna
+from replay_tables import disturbed, plan_of, read_tables, replay, with_seed
+
+from mpisweep.search import advice
+
+WITHIN = 1.02
+AXES = ("tp", "pp", "micro_batch", "recompute", "zero", "kernel", "seq_parallel")
+STRESSES = {
+    "no peak memory in the logs": {"peaks": False},
+    "3% noise, 10% of runs slowed": {"noise": 0.03, "slow": 0.1},
+    "10% of runs crash": {"crashes": 0.1},
+    "all three": {"peaks": False, "noise": 0.03, "slow": 0.1, "crashes": 0.1},
+}
+THRESHOLDS = (0.04, 0.02, 0.01, 0.005, 0.0025)
+
+
+@dataclass(frozen=True)
+class Run:
+    group: str
+    seed: int
+    rows: list
+    launched: list
+
+    @property
+    def ratio(self):
+        """Its best time over the table's; None where nothing runs."""
+        best = min(row.time for row in self.rows)
+        return min(row.time for row in self.launched) / best if best < float("inf") else None
+
+
+def searched(groups, seeds, stress=None, **keys):
+    """`groups` are swept together, as the groups of one sweep."""
+    plan, rows = plan_of([row for group in groups for row in group], **keys)
+    for seed in seeds:
+        seen = dict(zip(rows, disturbed(list(rows.values()), seed, **(stress or {})), strict=True))
+        launched = replay(with_seed(plan, seed), seen)
+        for name in (group[0].case["group"] for group in groups):
+            own = ([row for row in some if row.case["group"] == name] for some in (seen.values(), launched))
+            yield Run(name, seed, *own)
+
+
+def each_alone(groups, seeds, stress=None, **keys):
+    return [run for group in groups for run in searched([group], seeds, stress, **keys)]
+
+
+def at_random(run):
+    return Run(run.group, run.seed, run.rows, random.Random(run.seed).sample(run.rows, len(run.launched)))
+
+
+def by_tpe(run):
+    """A proposal that isn't in the table, or was launched before, becomes the nearest row that is left."""
+    levels = {axis: sorted({row.case.get(axis, "") for row in run.rows}) for axis in AXES}
+    space = {
+        axis: optuna.distributions.CategoricalDistribution(range(len(values)))
+        if isinstance(values[0], str)
+        else optuna.distributions.IntDistribution(0, len(values) - 1)
+        for axis, values in levels.items()
+        if len(values) > 1
+    }
+    left = [({axis: levels[axis].index(row.case[axis]) for axis in space}, row) for row in run.rows]
+    random.Random(run.seed).shuffle(left)
+    startup = max(2, len(run.launched) // 3)
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=run.seed, n_startup_trials=startup))
+    launched = []
+    for _ in run.launched:
+        proposal = study.ask(space)
+        study.tell(proposal, state=optuna.trial.TrialState.FAIL)
+        wanted = proposal.params
+        distances = [sum(abs(point[axis] - wanted[axis]) for axis in space) for point, _ in left]
+        point, row = left.pop(distances.index(min(distances)))
+        study.add_trial(optuna.trial.create_trial(params=point, distributions=space, value=row.time))
+        launched.append(row)
+    return Run(run.group, run.seed, run.rows, launched)
+
+
+def success(runs):
+    ratios = [run.ratio for run in runs if run.ratio]
+    return sum(ratio <= WITHIN for ratio in ratios) / len(ratios)
+
+
+def share(runs):
+    return sum(len(run.launched) for run in runs) / sum(len(run.rows) for run in runs)
+
+
+def show(label, runs):
+    worst = max((run for run in runs if run.ratio), key=lambda run: run.ratio)
+    mean_share = sum(share([run]) for run in runs) / len(runs)
+    behind = "nothing ran" if worst.ratio == float("inf") else f"{worst.ratio - 1:+.1%}"
+    print(
+        f"{label:38}{share(runs):9.1%}{mean_share:11.1%}{success(runs):11.1%}  {behind} ({worst.group})",
+        flush=True,
+    )
+
+
+def left_out(groups, seeds):
+    """Each model's groups are scored with the stopping threshold that the other models' groups choose."""
+    tried = []
+    for threshold in THRESHOLDS:
+        with mock.patch.object(advice, "WORTH", threshold):
+            tried.append(each_alone(groups, seeds, search="guided"))
+    model_of = {
+        group[0].case["group"]: (group[0].case["layers"], group[0].case["hidden"]) for group in groups
+    }
+    for model in set(model_of.values()):
+        others = [[run for run in runs if model_of[run.group] != model] for runs in tried]
+        chosen = max(range(len(tried)), key=lambda at: (share(others[at]) <= 0.15, success(others[at]), -at))
+        yield from (run for run in tried[chosen] if model_of[run.group] == model)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", help="of tables, as docs/search.md describes them")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--stress", action="store_true", help="also with noise, crashes and less knowledge")
+    parser.add_argument("--leave-out", action="store_true", help="also with each model left out in turn")
+    given = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    tables, seeds = read_tables(given.folder), range(given.seeds)
+    groups = [rows for table in tables.values() for rows in table.values()]
+    if not groups:
+        parser.error(f"{given.folder} holds no table")
+    print(f"{len(groups)} groups, {sum(map(len, groups))} rows, {given.seeds} seeds")
+    print(f"{'':38}{'launches':>9}{'by group':>11}{'within 2%':>11}  worst run")
+    show("exhaustive", each_alone(groups, [0], prune=None))
+    show("out-of-memory pruning alone", each_alone(groups, [0]))
+    guided = each_alone(groups, seeds, search="guided")
+    tpe = [by_tpe(run) for run in guided]
+    show("random", [at_random(run) for run in guided])
+    show("Optuna's TPE", tpe)
+    show("guided", guided)
+    if given.leave_out:
+        show("  each model left out", list(left_out(groups, seeds)))
+    if given.stress:
+        for label, stress in STRESSES.items():
+            show(f"  {label}", each_alone(groups, seeds, stress, search="guided"))
+        show("  device memory unknown", each_alone(groups, seeds, search="guided", model={}))
+        show("  no prune.memory", each_alone(groups, seeds, search="guided", prune=None))
+        together = [searched(list(table.values()), seeds, search="guided") for table in tables.values()]
+        show("  a table's groups in one sweep", [run for runs in together for run in runs])
+        show("  no model", each_alone(groups, seeds, search="guided", model=None))
+    return not (success(guided) >= 0.95 and share(guided) <= 0.15 and success(guided) > success(tpe))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
