@@ -3,12 +3,14 @@
 That is to unpickle the reports, run the real coordinator, and pickle its orders.
 """
 
+import gc
 import pickle
 import time
 from array import array
 
 from simulation import Simulation, plan_of
 
+from mpisweep.cli.main import GC_THRESHOLDS
 from mpisweep.core.events import RunBegan
 from mpisweep.core.messages import Launch, Progress, Reaped
 from mpisweep.core.samples import Series
@@ -34,6 +36,7 @@ def cost(folder, nodes, pack):
     simulation.history.apply(RunBegan("0", nodes, 1, 8))
     coordinator = simulation.coordinator
     coordinator.begin()
+    gc.collect()  # the garbage of earlier sizes
     orders, seconds, sizes = coordinator.step(0, []).orders, [], []
     for _ in range(TURNS):
         launches = [order for order in orders if isinstance(order, Launch)]
@@ -50,6 +53,7 @@ def cost(folder, nodes, pack):
 
 
 def measure(folder, quick):
+    gc.set_threshold(*GC_THRESHOLDS)
     few = 10 if quick else 100
     for pack, kind in ((False, "one trial on all"), (True, "a trial on each")):
         base = cost(folder, few, pack)

@@ -32,7 +32,7 @@ def runner_shares(sweep, run, until_step):
 def measure(folder, quick):
     swept, bare, shares = [], [], []
     for turn in range(1 if quick else 3):
-        steps = 200 if quick else 400
+        steps = 100 if quick else 250
         sweep = demo.write(Sweep(folder / str(turn)), 1, steps)
         run = sweep.start(ranks=2)
         shares.append(runner_shares(sweep, run, steps * 0.8))

@@ -12,7 +12,7 @@ TEST = "(a + 10 * b + 100 * c + 1000 * d + 10000 * e + 100000 * f) % 997 == 0"
 
 
 def measure(folder, quick):
-    values, turns = list(range(6 if quick else 10)), range(1 if quick else 3)
+    values, turns = list(range(4 if quick else 10)), range(1 if quick else 3)
     loop = f"[({', '.join(AXES)}) {' '.join(f'for {axis} in {values}' for axis in AXES)} if {TEST}]"
     bare = []
     for _ in turns:

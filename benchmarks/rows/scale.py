@@ -4,12 +4,14 @@ One trial really runs. The journal is then filled with copies of its lines, for 
 search launches when the heaviest points run out of memory. The last trial is left for the resumed run.
 """
 
+import gc
 import json
 import time
 
 from simulation import TIMED, plan_of
 from sweeps import Sweep
 
+from mpisweep.cli.main import GC_THRESHOLDS
 from mpisweep.core.agenda import Agenda
 from mpisweep.core.status import Status
 from mpisweep.search.choice import search_for
@@ -69,6 +71,7 @@ def costs(folder, trials):
 
 
 def measure(folder, quick):
+    gc.set_threshold(*GC_THRESHOLDS)
     few = 200 if quick else 10_000
     (small, _), (large, peak) = costs(folder, few), costs(folder, 10 * few)
     for work, seconds in large.items():

@@ -11,6 +11,7 @@ import dataclasses
 import io
 import json
 import os
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -41,6 +42,10 @@ def _decode(record: Value) -> Event:
         del record[key]
     if "status" in record:
         record["status"] = Status(record["status"])
+    if name == "launched":  # the same few words, in every trial, would be most of a large history
+        record |= {key: list(map(sys.intern, record[key])) for key in ("command", "hosts") if key in record}
+        versions = record.get("versions", {}).items()
+        record["versions"] = {sys.intern(key): sys.intern(str(version)) for key, version in versions}
     return EVENTS[name](**record)
 
 
