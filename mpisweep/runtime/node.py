@@ -17,7 +17,7 @@ from mpisweep.host.starter import Starter, warm_request
 from mpisweep.runtime.jobs import JobBuilder
 from mpisweep.runtime.part import Part
 
-_TICK_S = 0.04  # each costs about 0.2 ms of a core, and another node's news waits for it
+_TICK_S = 0.05  # each costs about 0.2 ms of a core, and another node's news waits for it
 _SHORT_TICK_S = 0.004
 _EXPECTING_S = 5.0  # after a trial has ended here, its other nodes' ends and the next launch are near
 _PROGRESS_EVERY_S = 1.0
