@@ -98,6 +98,16 @@ def test_a_clear_winner_draws_no_doubt(results):
     assert "from 3 runs" in printed and "told apart" not in printed and "confirm" not in printed
 
 
+def test_a_mean_that_lacks_a_seed_says_so(results):
+    points = [{"lr": lr, "seed": seed} for lr in (1, 2) for seed in (1, 2, 3)]
+    printed = results("markdown", timed("out", points, [4, 5, 6, 1, 1], mean_over=["seed"]))
+    assert [(row["status"], row["runs"]) for row in markdown_rows(printed)] == [
+        ("ok", "3"),
+        ("ok (2 of 3)", "2"),
+    ]
+    assert "deviation over seed" in printed and "from 3 trials" in printed
+
+
 def test_csv_has_every_digit_and_agrees_with_jsonl(results):
     folder = every_status("out")
     for flat, line in zip(

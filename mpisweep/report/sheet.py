@@ -14,6 +14,7 @@ from mpisweep.core.problems import Place, Problems, suggest
 from mpisweep.core.status import Status
 from mpisweep.core.sweep import SIZE_NAMES
 from mpisweep.core.values import Table, Value, fingerprint
+from mpisweep.report.averages import Averaged
 from mpisweep.report.ranking import Group
 
 ABSENT = object()  # unlike None, which is a value that an axis can have
@@ -142,6 +143,13 @@ def several_kinds(folders: Sequence[Results]) -> bool:
     return len({group.hardware for results in folders for group in results.groups} - {None}) > 1
 
 
+def _status(line: Line) -> str:
+    record = line.record
+    if isinstance(record, Averaged) and record.good and not record.complete:
+        return f"{line.status} ({len(record.good)} of {record.expected})"
+    return line.status.value
+
+
 def columns_of(
     folders: Sequence[Results], lines: Sequence[Line], chosen: Sequence[str] = (), *, titled: bool = False
 ) -> list[Column]:
@@ -163,7 +171,7 @@ def columns_of(
         columns.append(Column("hardware", lambda line: line.group.hardware or ABSENT))
     columns += [
         *map(of_value, axes),
-        Column("status", lambda line: line.status.value),
+        Column("status", _status),
         *map(of_metric, metrics),
         Column("runs", lambda line: len(line.record.good_runs), right=True),
     ]

@@ -6,8 +6,9 @@ const mapAxes = data.axes.filter((axis) => axis.labels.length > 1);
 function banded(axis, most) {
   const size = Math.ceil(axis.labels.length / most);
   const label = (band) => {
-    const own = axis.labels.slice(band * size, (band + 1) * size).map((words) => brief(words, 24));
-    return `${axis.name}=${own.length > 1 ? `${own[0]} … ${own.at(-1)}` : own[0]}`;
+    const [first, last] = [band * size, Math.min((band + 1) * size, axis.labels.length) - 1];
+    const end = (code) => (axis.numbers[code] === null ? brief(axis.labels[code], 24) : number(axis.numbers[code], 3));
+    return `${axis.name}=${first < last ? `${end(first)} … ${end(last)}` : brief(axis.labels[first], 24)}`;
   };
   return (row) => {
     const band = axis.codes[row] === null ? axis.labels.length : Math.floor(axis.codes[row] / size);
