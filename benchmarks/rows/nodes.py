@@ -56,7 +56,7 @@ def measure(folder, quick):
     gc.set_threshold(*GC_THRESHOLDS)
     few = 10 if quick else 100
     for pack, kind in ((False, "one trial on all"), (True, "a trial on each")):
-        base = cost(folder, few, pack)
+        base = sorted(cost(folder, few, pack) for _ in range(5))[2]
         for factor in (10, 100):
             seconds, size = cost(folder, factor * few, pack)
             work, beside = f"a round, {kind} of {factor * few:,} nodes", f"{few} nodes"
