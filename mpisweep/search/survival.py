@@ -75,7 +75,7 @@ class Survival:
         )
 
     def chances(self, rows: Rows, results: Sequence[Result]) -> Floats:
-        results = sorted(results, key=lambda result: result.status not in _FITTED)
+        results = sorted(results, key=self._most_telling_first)
         seen = np.array([result.row for result in results], dtype=int)
         among, across = self._features.between(seen, seen), self._features.between(rows, seen)
         fits, full = self._fits(rows, seen, results, among, across)
@@ -88,6 +88,11 @@ class Survival:
         variance = 1 + covariance(self._features.own, _CRASH_SIZES)
         crash = crashes.deviations(self._crash[rows], variance, covariance(across, _CRASH_SIZES))
         return fits * below(-crash) * self._not_broken(rows, results)
+
+    def _most_telling_first(self, result: Result) -> tuple[int, float]:
+        """The heaviest that fitted, then the lightest that didn't: the others add little to those."""
+        memory = float(self._mean[result.row])
+        return (0, -memory) if result.status in _FITTED else (1, memory)
 
     def _not_broken(self, rows: Rows, results: Sequence[Result]) -> Floats:
         """While nothing at all has run, no one value is to blame."""
