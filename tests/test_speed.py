@@ -42,6 +42,15 @@ def test_a_copy_for_a_subprocess_does_not_tie_a_resident_process_to_every_variab
     assert "A_SETTING" in names and "AN_AXIS" not in names
 
 
+def test_a_faster_shutdown_loses_no_file_that_a_preloaded_module_holds_open(sweep):
+    (sweep.folder / "notes.py").write_text(
+        "def start():\n    global LOG\n    LOG = open('left-open.txt', 'w')\n    LOG.write('kept')\n"
+    )
+    command = ["python", "-c", "import notes; notes.start()"]
+    sweep.write(launcher="node", preload=["notes"], command=command).run()
+    assert [row["start"] for row in sweep.rows()] == ["warm"] and sweep.lines("left-open.txt") == ["kept"]
+
+
 @pytest.mark.parametrize(
     ("figure", "cells"),
     [
@@ -56,7 +65,7 @@ def test_a_figure_is_judged_by_its_target(figure, cells):
 
 
 def test_the_quick_benchmarks_give_their_figures():
-    figures = {"turnaround": 2, "plan": 1, "nodes": 8, "scale": 5}
+    figures = {"turnaround": 2, "plan": 1, "scale": 5, "nodes": 8}
     command = [sys.executable, BENCHMARKS / "run.py", "--quick", *figures]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert "Traceback" not in done.stderr, done.stderr

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import random
@@ -11,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+import types
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -100,6 +102,8 @@ def _import_all(request: Preload, imports: Imports) -> str:
             for lazy in _LAZY.get(name, ()):
                 with contextlib.suppress(Exception):
                     importlib.import_module(lazy)
+        if imports.read_by.keys() <= set(_TRUSTED):
+            _freeze()
         read.update(variable for variable, _ in readers)
         for variable, reader in sorted(readers):
             harmless = variable in WORKER_VARIABLES and reader.partition(".")[0] in _TRUSTED
@@ -111,6 +115,17 @@ def _import_all(request: Preload, imports: Imports) -> str:
             if torchrun.worker_handler() is None:
                 return "this version of torch has no hook for forking torchrun's workers"
     return ""
+
+
+def _freeze() -> None:
+    """Spares each worker's shutdown from walking, and so copying, all that has been imported so far.
+
+    What a frozen module holds may never be finalized, such as a file left open. So it is not for a user's.
+    """
+    gc.collect()
+    kept: list[object] = [one for one in gc.get_objects() if type(one) is types.FunctionType]
+    kept.append(kept)  # a frozen cycle lasts for ever, and so nobody takes these functions apart
+    gc.freeze()
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ It only imports. After one parallel tensor operation here, a forked worker's nex
 
 from __future__ import annotations
 
-import gc
 import os
 import signal
 import sys
@@ -32,8 +31,6 @@ def _serve() -> Callable[[], None]:
         imports = preload(request)
         warm = Warm(imports)
         rank.send(Preloaded(frozenset(imports.read), imports.unsafe))
-        gc.collect()
-        gc.freeze()  # or each worker's shutdown walks, and so copies, every imported object
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         while not imports.unsafe:
             job, channel = rank.receive_with_channel()
