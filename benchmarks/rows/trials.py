@@ -1,4 +1,7 @@
-"""The same small ZeRO-2 trials on two ranks, by mpisweep and by three other ways to run them in turn."""
+"""The same small ZeRO-2 trials on two ranks, by mpisweep and by three other ways to run them in turn.
+
+Those take minutes each and differ little, so a short heat finds the fastest, and that one runs all trials.
+"""
 
 import itertools
 import statistics
@@ -13,7 +16,8 @@ from rows.common import finish, timed
 from rows.figure import Figure
 
 
-def alternatives(script, seeds):
+def alternatives(script, count):
+    seeds = list(map(str, range(count)))
     app = str(Path(__file__).with_name("hydra_app.py"))
     return {
         "a shell loop": ["sh", "-ec", 'for seed; do sh trial.sh "$seed"; done', "sh", *seeds],
@@ -29,7 +33,7 @@ def alternatives(script, seeds):
 
 
 def measure(folder, quick):
-    trials = 2 if quick else 30
+    heat, trials = (1, 2) if quick else (6, 30)
     sweep = demo.write(Sweep(folder), trials, steps=8)
     timed([sys.executable, "-c", "import deepspeed, torch._dynamo"], folder)  # so nobody pays for a cold disk
     began = time.monotonic()
@@ -39,8 +43,17 @@ def measure(folder, quick):
     further = statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
     yield Figure("Each further trial by mpisweep (median)", further, "s")
     different = set()
-    for name, command in alternatives(folder / "trial.sh", list(map(str, range(trials)))).items():
-        theirs = timed(command, folder)
-        different |= {n for n in range(trials) if demo.bare_samples(sweep, n, "loss") != losses[n]}
-        yield Figure(f"{trials} ZeRO-2 trials by {name}", theirs, "s", "mpisweep", ours, at_least=10)
+
+    def cold(name, count):
+        seconds = timed(alternatives(folder / "trial.sh", count)[name], folder)
+        different.update(n for n in range(count) if demo.bare_samples(sweep, n, "loss") != losses[n])
+        return seconds
+
+    heats = {}
+    for name in alternatives(folder, heat):
+        heats[name] = cold(name, heat)
+        yield Figure(f"The first {heat} trials by {name}", heats[name], "s")
+    fastest = min(heats, key=heats.get)
+    work = f"{trials} ZeRO-2 trials by the fastest of those, {fastest}"
+    yield Figure(work, cold(fastest, trials), "s", "mpisweep", ours, at_least=10)
     yield Figure("Trials in which any step's loss differs from mpisweep's", len(different), "", at_most=0)
