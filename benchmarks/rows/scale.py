@@ -34,6 +34,7 @@ def keys(trials):
 
 def pruned(plan):
     """The search's CPU time for the whole sweep, and the verdict on each point that it launches."""
+    gc.collect()
     began, verdicts = time.process_time(), []
     search = search_for(plan)
     rulings = search.begin(Agenda(open=list(plan.trials)))
@@ -59,7 +60,8 @@ def fill_journal(sweep, verdicts):
 
 def costs(folder, trials):
     sweep = Sweep(folder / str(trials)).write(**keys(trials))
-    pruning_s, verdicts = pruned(plan_of(sweep.folder, 1, **keys(trials)))
+    plan = plan_of(sweep.folder, 1, **keys(trials))
+    pruning_s, verdicts = min(pruned(plan) for _ in range(3))
     fill_journal(sweep, verdicts)
     seen = {"Resume": observe(sweep.folder, "grid.json", "--out", "out")}
     assert len(list(sweep.out.glob("trials/*"))) == 2, "the resumed run did not launch just the last trial"

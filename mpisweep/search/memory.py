@@ -69,10 +69,15 @@ class Heaviness:
 
     def lighter_first(self, trials: list[Trial]) -> list[Trial]:
         """Each family keeps its places in the list, and fills them from its lightest point up."""
-        members: dict[int, list[Trial]] = {}
-        for trial in sorted(trials, key=lambda trial: self._weights[trial.id])[::-1]:
-            members.setdefault(id(self._families[trial.id]), []).append(trial)
-        return [members[id(self._families[trial.id])].pop() for trial in trials]
+        families = [self._families[trial.id] for trial in trials]
+        members: defaultdict[_Family, list[Trial]] = defaultdict(list)
+        for family, trial in zip(families, trials, strict=True):
+            members[family].append(trial)
+        ordered = {
+            family: iter(sorted(own, key=lambda trial: self._weights[trial.id]))
+            for family, own in members.items()
+        }
+        return [next(ordered[family]) for family in families]
 
 
 _MISSING = ("missing",)
