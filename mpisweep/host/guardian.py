@@ -27,6 +27,7 @@ from mpisweep.host.output import Output
 NESTED_GRACE_S = 2.0  # for a nested launcher, when the rank has died
 _LINGER_S = 0.2  # for a `tee` or the like to finish after the job's first process has
 _DYING_S = 0.05
+_GATHER_S = 0.1  # a wake for each line of a trainer with short steps would cost it 1% of a core
 
 
 class WarmStart(Protocol):
@@ -147,14 +148,17 @@ class _Guardian:
 
     def _wait(self) -> None:
         timeout = None if self._kill_at is None else self._kill_at - time.monotonic()
+        copied = False
         for descriptor in readable([self._wakeup, *self._channels, *self._output.pipes], timeout):
             if descriptor == self._wakeup:
                 os.read(descriptor, 4096)
             elif descriptor in self._channels:
                 self._hear(self._channels[descriptor])
             elif descriptor in self._output.pipes:
-                self._output.copy(descriptor)
+                copied = self._output.copy(descriptor)
         self._report_output()
+        if copied and self._output.can_wait and self._kill_at is None:
+            readable([self._wakeup, *self._channels], _GATHER_S)
 
     def _hear(self, channel: Channel) -> None:
         try:

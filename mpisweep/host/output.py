@@ -30,6 +30,9 @@ class Output:
         self.error = ""
         self.held_back = False
         self._whole_lines = workers > 0
+        # Whether lines may gather in the pipe for a moment: it has never been near full, and it is the
+        # only one, so no order is lost.
+        self.can_wait = workers == 0
         self._streams: dict[int, _Stream] = {}
         self.writing_ends: list[int] = []  # the launcher's first
         for label in ["", *map(prefix, range(workers))]:
@@ -55,6 +58,7 @@ class Output:
             data = os.read(pipe, _CHUNK)
         except BlockingIOError:
             return False
+        self.can_wait &= len(data) < _CHUNK // 4
         if not data:
             self._finish(stream)
             del self._streams[pipe]
