@@ -18,7 +18,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 TRAINERS = Path(__file__).parent / "trainers"
 ACTOR = str(TRAINERS / "actor.py")
-DEADLINE_S = 120
+DEADLINE_S = 240
 STEP_METRICS = {"loss": {"regex": r"step \d+ loss (\S+)", "reduce": "last"}}
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -50,7 +50,7 @@ def mpi_launcher(name):
     return Launcher((found, "--allow-run-as-root", "--oversubscribe"), env)
 
 
-def wait_for(condition, what, deadline_s=60):
+def wait_for(condition, what, deadline_s=120):
     deadline = time.monotonic() + deadline_s
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

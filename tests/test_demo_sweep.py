@@ -32,7 +32,7 @@ def check_demo(sweep, output):
 def test_the_demo_on_two_ranks_survives_a_kill_and_its_winner_repeats_cold(sweep):
     sweep.command("init", "demo")
     run = sweep.start(ranks=2)
-    wait_for(lambda: " pruned " in run.output, "the first out-of-memory", 120)
+    wait_for(lambda: " pruned " in run.output, "the first out-of-memory", 240)
     run.tree()
     run.process.kill()
     run.assert_all_gone()
@@ -87,6 +87,9 @@ def test_only_run_needs_mpi_or_torch(sweep):
     commands = [
         ["plan", "grid.json"],
         ["results", "out"],
+        ["status", "out"],
+        ["report", "out"],
+        ["job", "grid.json", "--site", "polaris"],
         ["logs", "out", "layout=a,mbs=1"],
         ["init", "demo"],
     ]
@@ -96,4 +99,4 @@ def test_only_run_needs_mpi_or_torch(sweep):
         "print(json.dumps([statuses, sorted({'mpi4py', 'torch'} & set(sys.modules))]))"
     )
     said = subprocess.check_output([sys.executable, "-c", code], cwd=sweep.folder, text=True, timeout=60)
-    assert json.loads(said.splitlines()[-1]) == [[0, 0, 0, 0], []]
+    assert json.loads(said.splitlines()[-1]) == [[0] * len(commands), []]

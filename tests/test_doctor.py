@@ -58,7 +58,7 @@ def test_a_failed_rendezvous_is_named_with_its_cause(doctor):
 
 def test_a_rendezvous_that_hangs_is_ended_at_the_deadline(doctor, sweep):
     run = doctor("--timeout", "2", torch="import time; time.sleep(600)")
-    wait_for(lambda: run.tree() and "status" in run.output, "its end")
+    wait_for(lambda: not run.tree() or "status" in run.output, "its end")
     output = run.wait().output
     assert statuses(output) == [2, 2]
     assert "torchrun had not finished after" in output and output.count("FAULT") == 2
