@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import types
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -92,7 +93,8 @@ def _import_all(request: Preload, imports: Imports) -> str:
     for name in request.modules:
         package = name.partition(".")[0]
         read = imports.read_by.setdefault(package, set())
-        with _noting_reads() as readers:
+        all_trusted = imports.read_by.keys() <= set(_TRUSTED)
+        with _frozen_after() if all_trusted else contextlib.nullcontext(), _noting_reads() as readers:
             try:
                 importlib.import_module(name)
             except BaseException as error:
@@ -102,8 +104,6 @@ def _import_all(request: Preload, imports: Imports) -> str:
             for lazy in _LAZY.get(name, ()):
                 with contextlib.suppress(Exception):
                     importlib.import_module(lazy)
-        if imports.read_by.keys() <= set(_TRUSTED):
-            _freeze()
         read.update(variable for variable, _ in readers)
         for variable, reader in sorted(readers):
             harmless = variable in WORKER_VARIABLES and reader.partition(".")[0] in _TRUSTED
@@ -117,11 +117,18 @@ def _import_all(request: Preload, imports: Imports) -> str:
     return ""
 
 
-def _freeze() -> None:
+@contextlib.contextmanager
+def _frozen_after() -> Iterator[None]:
     """Spares each worker's shutdown from walking, and so copying, all that has been imported so far.
 
     What a frozen module holds may never be finalized, such as a file left open. So it is not for a user's.
     """
+    gc.disable()  # an import makes little garbage, and one collection at its end will do
+    yield
+    gc.enable()
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        if (call := finalizer.peek()) and call[1].__module__ == "torch.library":
+            finalizer.atexit = False  # it only takes operators out of the process's own dispatcher
     gc.collect()
     kept: list[object] = [one for one in gc.get_objects() if type(one) is types.FunctionType]
     kept.append(kept)  # a frozen cycle lasts for ever, and so nobody takes these functions apart
