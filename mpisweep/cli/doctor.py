@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="the output folder to try (default: runs)",
     )
-    add("--devices", type=device_list, metavar="N|ID,ID,..", help="as for run: the trial has a process on each")
+    add(
+        "--devices",
+        type=device_list,
+        metavar="N|ID,ID,..",
+        help="as for run: the trial has a process on each",
+    )
     add("--site", metavar="NAME|FILE", help="the profile to compare the nodes with (default: detected)")
     add(
         "--timeout", type=duration, default=180.0, metavar="DURATION", help="for the rendezvous (default: 3m)"
