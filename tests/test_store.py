@@ -47,6 +47,20 @@ def test_a_format_1_folder_resumes_and_keeps_its_finished_trials(old):
         assert row["status"] not in ("interrupted", "pending")
 
 
+def test_a_format_1_folder_keeps_its_cuts_and_confirming_runs(sweep):
+    shutil.copytree(FORMAT_1 / "confirmed", sweep.folder, dirs_exist_ok=True)
+    rows = sweep.rows()
+    assert [(row["status"], row["confirmed"], row["metrics"].get("time")) for row in rows] == [
+        ("failed", False, None),
+        ("ok", True, pytest.approx(1.105)),
+        ("ok", True, pytest.approx(1.205)),
+        ("cut", False, 3),
+        ("skipped", False, None),
+    ]
+    sweep.run()
+    assert sweep.rows() == rows
+
+
 def test_a_newer_format_and_a_damaged_line_are_refused_and_left_alone(old):
     journal = old.out / "journal.jsonl"
     for content, message in [
