@@ -22,3 +22,5 @@ if [ "$(cat "$venv/.installed-$extras" 2>/dev/null)" != "$wanted" ]; then
   python -m pip install --quiet --constraint "$root/constraints.txt" --editable "${root}[$extras]"
   echo "$wanted" >"$venv/.installed-$extras"
 fi
+# An editable install is not compiled, and where Python may not write bytecode every process would do it again.
+python -m compileall -q "$root/mpisweep"
