@@ -133,7 +133,8 @@ def test_a_batch_job_is_told_of_crowded_and_unused_nodes(tmp_path):
     pbs = {"PBS_JOBID": "1", "PBS_NODEFILE": str(tmp_path / "nodes")}
     assert warnings([node(1), node(2)], **pbs) == ""
     assert "one host (n1)" in warnings([node(1), node(1), node(2)], **pbs)
-    assert "has 2 nodes, but only 1" in warnings([node(1)], **pbs)
+    assert "has 2 nodes, but only 1 with a rank. Unless the others are down" in warnings([node(1)], **pbs)
+    assert "but only 1 with a rank. Start one rank" in warnings([node(1), node(1)], **pbs)
     assert "has 4 nodes, but only 1" in warnings([node(1)], SLURM_JOB_ID="1", SLURM_JOB_NUM_NODES="4")
 
 

@@ -130,8 +130,10 @@ def _placement(found: Sequence[Machine], environ: Mapping[str, str]) -> Iterator
     if (hosts := environment.job_hosts(environ) or 0) > len(ranks):
         faults.append(f"the job has {hosts} nodes, but only {len(ranks)} with a rank")
     if faults:
+        # A job script leaves out the nodes that it has lost.
+        start = "Start" if crowded else "Unless the others are down, start"
         yield (
-            f"{'; '.join(faults)}. Start one rank on each node: "
+            f"{'; '.join(faults)}. {start} one rank on each node: "
             "mpiexec -ppn 1, Open MPI's -N 1, or srun --ntasks-per-node=1."
         )
 
