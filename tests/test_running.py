@@ -8,7 +8,8 @@ import subprocess
 import sys
 
 import psutil
-from sweeps import ACTOR, ECC, OOM, STEP_METRICS, wait_for
+import pytest
+from sweeps import ACTOR, ECC, OOM, STEP_METRICS, Running, wait_for
 
 DUMP = (
     "import json, os, sys; json.dump({'env': dict(os.environ), 'argv': sys.argv[2:], 'cwd': os.getcwd(),"
@@ -311,6 +312,31 @@ def test_the_script_repeats_an_attempt_and_holds_no_secret(sweep):
     again = dumped(row, "seen1.json")
     assert again["argv"] == expected
     assert [again["env"][name] for name in ("RANK", "PLAIN", "MAX_TOKENS")] == ["1", "it's plain", "2048"]
+
+
+@pytest.mark.parametrize(("ending", "status"), [("a failure", 3), ("Ctrl-C", 130), ("SIGTERM", 143)])
+def test_the_script_ends_all_its_parts(sweep, ending, status):
+    waits = "note up.txt; until go.txt"
+    scripts = {"a": [waits, f"{waits}|note up.txt; until fail.txt; exit 3"]}
+    sweep.acts(scripts, launcher="direct", preload=False, devices_per_node=2, retries=0)
+    (fail := sweep.folder / "fail.txt").write_text("now\n")
+    sweep.run(ranks=2, expect=1)
+    for path in (fail, sweep.folder / "up.txt"):
+        path.unlink()
+    # The tests may run in the background, with SIGINT ignored, and sh can't trap it then.
+    hearing = "import os, signal, sys; signal.signal(2, signal.SIG_DFL); os.execvp('sh', sys.argv[1:])"
+    command = [sys.executable, "-c", hearing, "sh", f"{sweep.rows()[0]['dir']}/repeat.sh"]
+    sweep.runs.append(run := Running(command, sweep.folder, os.environ))
+    wait_for(lambda: len(sweep.lines("up.txt")) == 4, "every part")
+    assert len(sweep.marked()) == 4
+    if ending == "a failure":
+        fail.write_text("now\n")
+    elif ending == "Ctrl-C":
+        os.killpg(run.process.pid, signal.SIGINT)
+    else:
+        run.process.terminate()
+    assert run.wait(30).status == status
+    assert sweep.marked() == []
 
 
 def test_each_attempt_records_its_code_and_mixed_code_draws_a_warning(sweep):

@@ -12,7 +12,22 @@ from mpisweep.core.secrets import Secrets, is_secret
 # A launcher's option may end in one of these, which the script takes from its arguments.
 NODE_RANK, MASTER_ADDR, MASTER_PORT = "$node_rank", "$master_addr", "$master_port"
 
-_WAIT_FOR_PARTS = ["status=0", 'for part in $parts; do wait "$part" || status=$?; done', 'exit "$status"']
+# A failure or a signal ends all parts: sh starts them deaf to Ctrl-C, and they would wait for a lost peer.
+_WAIT_FOR_PARTS = """\
+trap 'kill $parts 2>/dev/null || :; wait' EXIT
+trap 'exit 130' INT
+trap 'exit 143' TERM HUP
+status=0
+while [ -n "$parts" ] && [ "$status" = 0 ]; do
+  sleep 0.2
+  running=
+  for part in $parts; do
+    if kill -0 "$part" 2>/dev/null; then running="$running $part"; else wait "$part" || status=$?; fi
+  done
+  parts=$running
+done
+exit "$status"
+""".splitlines()
 
 
 @dataclass(frozen=True)
