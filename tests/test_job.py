@@ -174,7 +174,7 @@ def use_launcher(sweep, pbs, body):
 
 def test_a_chain_ends_at_its_length_whatever_the_launcher_exits_with(sweep, pbs):
     use_launcher(sweep, pbs, 'shift 4; "$@" & trap "kill -USR1 $!" USR1; wait; wait; exit 0')
-    sweep.acts({"a": "steps 1", "b": "first 2 note up.txt; first 2 hang", "c": "note up.txt; hang"})
+    sweep.acts({"a": "steps 1", "b": "first 1 note up.txt; first 1 hang", "c": "note up.txt; hang"})
     pbs.qsub(write_job(sweep, "lab.json", "--chain", "1", "--rerun", "all", nodes=1))
     assert "another job follows" in stop_at_a_trial(sweep, pbs.start())
     assert "work is left; submit this script again" in stop_at_a_trial(sweep, pbs.start())
@@ -195,6 +195,16 @@ def test_a_chain_goes_on_only_with_progress_and_no_cancelling(sweep, pbs, act, h
     pbs.qsub(write_job(sweep, "pbs", "--chain", "5", nodes=1))
     assert said in stop_at_a_trial(sweep, pbs.start(), how)
     assert len(pbs.queued()) == (said == "another job follows")
+
+
+@pytest.mark.parametrize(("failures", "status"), [(1, 0), (2, 255)])
+def test_a_launcher_that_fails_at_the_start_is_tried_once_more(sweep, pbs, failures, status):
+    fails = f'echo once >>tries.txt; [ "$(wc -l <tries.txt)" -gt {failures} ] || exit 255'
+    use_launcher(sweep, pbs, f'shift 4; [ "$1" = true ] || {{ {fails}; }}; exec "$@"')
+    pbs.qsub(write_job(sweep.acts({"a": "steps 1"}), "lab.json", "--chain", "1", nodes=1))
+    finished = pbs.start().wait()
+    assert finished.status == status and len(sweep.lines("tries.txt")) == 2, finished.output
+    assert sweep.out.exists() == (status == 0) and not pbs.queued()
 
 
 def test_a_launcher_that_hangs_is_ended_and_the_sweep_launched_again(sweep, pbs):

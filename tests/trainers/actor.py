@@ -21,8 +21,18 @@ def mark(pid):
         append("pids.txt", f"{pid} {stat.read().rpartition(')')[2].split()[19]}")
 
 
+def arrive():
+    """This process's place among the trial's. The offset after an append is its own, even in a tie."""
+    with open(f"count-{sys.argv[2]}.txt", "ab", buffering=0) as file:
+        file.write(b"\n")
+        return file.tell()
+
+
 class Actor:
-    step = 0
+    def __init__(self, acts):
+        self.step = 0
+        # Counted before any act, since a test may kill this process as soon as it has seen one.
+        self.arrival = arrive() if any(act[0] == "first" for act in acts) else None
 
     def steps(self, count, pause="0"):
         for _ in range(int(count)):
@@ -89,11 +99,9 @@ class Actor:
             time.sleep(0.02)
 
     def first(self, times, *act):
-        """Acts only the first few times that this trial gets here."""
-        append(f"count-{sys.argv[2]}.txt", "once")
-        with open(f"count-{sys.argv[2]}.txt") as file:
-            if len(file.readlines()) <= int(times):
-                getattr(self, act[0])(*act[1:])
+        """Acts only in the first few of this trial's processes that have `first` in their script."""
+        if self.arrival <= int(times):
+            getattr(self, act[0])(*act[1:])
 
     def fail(self, *words):
         self.say(*words)
@@ -103,7 +111,7 @@ class Actor:
 if __name__ == "__main__":
     mark(os.getpid())
     scripts = sys.argv[1].split("|")
-    actor = Actor()
-    for act in scripts[int(os.environ.get("LOCAL_RANK", 0)) % len(scripts)].split(";"):
-        name, *arguments = act.split()
+    acts = [act.split() for act in scripts[int(os.environ.get("LOCAL_RANK", 0)) % len(scripts)].split(";")]
+    actor = Actor(acts)
+    for name, *arguments in acts:
         getattr(actor, name)(*arguments)

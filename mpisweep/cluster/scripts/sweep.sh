@@ -76,7 +76,7 @@ mapfile -t hosts < <(list_hosts)
 ((${#hosts[@]})) && scratch=$(mktemp -d) || exit 2
 trap 'rm -rf "$scratch"' EXIT
 read_status
-began=$(date +%s.%N) finished_at_first=$finished status=75 lost=0 crashes=0
+began=$(date +%s.%N) finished_at_first=$finished status=75 lost=0 crashes=0 false_starts=0
 
 while [[ -z $stopping ]]; do
   runs_before=$runs finished_before=$finished hosts_before=${#hosts[@]}
@@ -84,7 +84,7 @@ while [[ -z $stopping ]]; do
   status=$?
   read_status
   if ((runs > runs_before)); then
-    status=$sweep_status rerun=()
+    status=$sweep_status rerun=() false_starts=0
     ((status == aborted)) || break
   elif ((status == 0 || status == 2)); then
     status=2
@@ -92,8 +92,12 @@ while [[ -z $stopping ]]; do
   fi
   [[ -z $stopping ]] || break
   if ((${#hosts[@]} == hosts_before)) && ! drop_lost_hosts; then
-    crashes=$((finished > finished_before ? 1 : crashes + 1))
-    ((runs > runs_before && crashes <= 3)) || break
+    if ((runs > runs_before)); then
+      crashes=$((finished > finished_before ? 1 : crashes + 1))
+    else
+      false_starts=$((false_starts + 1))
+    fi
+    ((crashes <= 3 && false_starts <= 1)) || break
   fi
   say "launching again, on ${#hosts[@]} node(s)"
 done
