@@ -14,6 +14,8 @@ import json5
 import psutil
 import pytest
 
+pytestmark = pytest.mark.xdist_group("demo-trainer")  # so that one worker runs the series, once
+
 ROOT = Path(__file__).parent.parent
 SWEEP = json5.loads((ROOT / "configs" / "demo.json").read_text())
 BUDGET_MIB = SWEEP["params"]["memory_mib"]

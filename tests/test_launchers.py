@@ -179,7 +179,8 @@ def test_head_runs_once_and_its_nested_mpiexec_is_watched_and_cleaned_up(sweep):
         "oom": f"daemon; fail {OOM}",
         "stalls": "stubborn; daemon; steps 2; hang",
     }
-    nested(sweep, scripts, watch={"stall": "${2 if case == 'stalls' else 60}"}).run("--devices", "2", ranks=2)
+    watch = {"stall": "${2 if case == 'stalls' else 60}", "quiet": 2}
+    nested(sweep, scripts, watch=watch).run("--devices", "2", ranks=2)
     assert list(sweep.statuses().values()) == ["ok", "oom", "stalled"]
     assert sweep.lines("ran.txt") == ["fine"] * 4
     assert sweep.by()["fine"]["samples"]["loss"] == [1, 1 / 2, 1 / 3]

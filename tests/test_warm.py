@@ -42,7 +42,7 @@ def test_a_warm_trainer_sees_what_a_cold_one_does(tmp_path):
         tmp_path,
         cases=[
             {"how": [str(TRAINERS / "probe.py")], "threads": 1, "path": str(tmp_path / "extra")},
-            {"how": ["-O", "-m", "probe"], "threads": 2, "path": str(TRAINERS)},
+            {"how": ["-s", "-m", "probe"], "threads": 2, "path": str(TRAINERS)},
         ],
         command=["python", "${how}", "${trial_dir}", "two words", "$local_rank", "--", "--m"],
         env={"OMP_NUM_THREADS": "${threads}", "PYTHONPATH": "${path}"},
@@ -64,6 +64,23 @@ def test_a_warm_trainer_sees_what_a_cold_one_does(tmp_path):
             assert Path(one["dir"], f"{rank}.atexit").exists() and Path(one["dir"], f"{rank}.thread").exists()
             draws += seen["apart"]
     assert len(set(draws)) == 12
+
+
+def test_interpreter_flags_reach_the_preloaded_modules(tmp_path):
+    """Not with torch, which has no bytecode for -O and would be compiled by every process."""
+    (tmp_path / "lib.py").write_text('"Text."\nLEVEL = (not __debug__) + (__doc__ is None)\n')
+    (tmp_path / "train.py").write_text("import lib, sys\nprint('step 1 loss', lib.LEVEL, sys.flags)\n")
+    warm, cold = both_ways(
+        tmp_path,
+        grid={"flag": ["-u", "-O", "-OO"]},
+        command=["python", "${flag}", "train.py"],
+        launcher="node",
+        preload=["lib"],
+        metrics=STEP_METRICS,
+    )
+    for level, (one, other) in enumerate(zip(warm, cold, strict=True)):
+        assert (one["start"], one["metrics"]["loss"]) == ("warm", level)
+        assert Path(one["dir"], "node0.log").read_text() == Path(other["dir"], "node0.log").read_text()
 
 
 def test_exit_codes_signals_and_tracebacks_are_the_same(tmp_path):
