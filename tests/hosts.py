@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from sweeps import Launcher, Running, is_alive, mpi_launcher, wait_for
+from sweeps import Launcher, Running, is_alive, mpi_launcher, signal_all, wait_for
 
 SCRIPT = str(Path(__file__).with_name("cluster.sh"))
 _PROGRAMS = ("ip", "nsenter", "unshare", "munged", "slurmctld", "slurmd", "srun")
@@ -84,6 +84,9 @@ class Cluster:
     def link(self, host, state):
         """Sets a host's port on the bridge `down` or `up`."""
         self.run("ip", "link", "set", f"to{self.hosts.index(host) + 1}", state)
+        if state == "up":  # a look-up of an address that began while it was down would still fail
+            for each in self.hosts:
+                self.run("ip", "neigh", "flush", "all", host=each)
 
     def _residents(self):
         found = {}
@@ -109,9 +112,7 @@ class Cluster:
         if jobs := self.jobs():
             self.run("scancel", *jobs, expect=None)
             self.wait_for_jobs()
-        for process in self.survivors():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        signal_all(self.survivors())
         while self._started:
             self._started.pop().destroy()
 

@@ -65,6 +65,13 @@ def is_alive(process):
         return False
 
 
+def signal_all(processes, number=signal.SIGKILL):
+    """The end of one may have ended the next."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 @dataclass
 class Finished:
     status: int
@@ -124,9 +131,7 @@ class Running:
         wait_for(lambda: not self.tree(), "every process of the sweep to end", 20)
 
     def destroy(self):
-        for process in self.tree():
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(signal.SIGKILL)
+        signal_all(self.tree())
         self.process.wait(10)
 
 
@@ -211,6 +216,4 @@ class Sweep:
     def destroy(self):
         for run in self.runs:
             run.destroy()
-        for process in self.marked():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        signal_all(self.marked())

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from sweeps import ACTOR, ECC, LOST_PEER, OOM, Sweep, wait_for
+from sweeps import ACTOR, ECC, LOST_PEER, OOM, Sweep, signal_all, wait_for
 
 CASES = [
     json.loads(line) for line in (Path(__file__).parent / "data" / "failures.jsonl").read_text().splitlines()
@@ -233,8 +233,7 @@ def test_a_killed_spawner_or_guardian_is_replaced_and_leaves_nothing(sweep, part
     spawner, guardian = sorted(
         run.with_argument("mpisweep.host.spawner"), key=lambda p: p.ppid() != run.process.pid
     )
-    for process in {"spawner": [spawner], "guardian": [guardian], "both": [spawner, guardian]}[part]:
-        process.kill()
+    signal_all({"spawner": [spawner], "guardian": [guardian], "both": [spawner, guardian]}[part])
     if part != "spawner":
         wait_for(lambda: len(sweep.lines("up.txt")) == 2, "the retry")
         assert not set(first_attempt) & set(sweep.marked())

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from batch import Pbs, look_often, write_job
-from sweeps import ROOT, wait_for
+from sweeps import ROOT, signal_all, wait_for
 
 pytest_plugins = ["hosts"]
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -116,8 +116,7 @@ def test_a_pbs_job_goes_on_without_a_lost_node_and_leaves_the_rest_to_the_next(c
     job = pbs.start()
     wait_for(lambda: sweep.lines("up.txt"), "the first trial")
     cluster.link(lost, "down")
-    for process in cluster.survivors(lost):
-        process.kill()
+    signal_all(cluster.survivors(lost))
     said = job.wait().output
     assert f"{lost} doesn't answer" in said and "launching again, on 1 node(s)" in said, said
     assert sweep.statuses() == {"a": "ok", "large": "skipped", "c": "ok"}

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from sweeps import ACTOR, wait_for
+from sweeps import ACTOR, signal_all, wait_for
 
 HARD_TO_KILL = "stubborn; daemon; steps 2; note up.txt; hang"
 
@@ -76,8 +76,7 @@ def test_nothing_outlives_a_signal(mpi_sweep, bystander, target, number):
             *mpi_sweep.marked(),
         ],  # as a scheduler does
     }
-    for process in victims[target]:
-        process.send_signal(number)
+    signal_all(victims[target], number)
     finished = run.wait(60)
     run.assert_all_gone()
     assert mpi_sweep.marked() == []
