@@ -87,6 +87,30 @@ def test_hangs_are_judged_across_all_nodes(mpi_sweep):
     assert mpi_sweep.marked() == []
 
 
+def test_what_a_limits_sigterm_sets_off_is_not_the_cause(sweep):
+    error, hangs = OOM.partition(": ")[2], "steps 2; hang"
+    sweep.acts(
+        {
+            "handler-throws": [f"on_term throw {error}; {hangs}", hangs],
+            "behind-a-bar": ["on_term throw no such file; steps 2; bar; hang", hangs],
+            "own-phrase": [hangs, f"on_term say giving up; {hangs}"],
+            "winds-up": f"on_term fail all done; {hangs}",
+            "real-error": ["steps 2; throw_and_hang bad shape", f"on_term throw {error}; {hangs}"],
+            "unended-line": [f"steps 2; say_unended {OOM}; hang", hangs],
+            "unended-done": "steps 2; say_unended all done; hang",
+        },
+        watch={"stall": 2, "failed": ["giving up"], "done": ["all done"]},
+    ).run(ranks=2)
+    assert list(sweep.statuses().values()) == [*["stalled"] * 4, "failed", "oom", "ok"]
+
+
+def test_a_hang_beside_a_node_in_torchruns_exit_barrier_is_a_stall(sweep):
+    """On SIGTERM the first node's store closes, and the waiting node prints a network error."""
+    scripts = {"a": ["hang", "steps 3; stubborn; hang", "steps 1"]}
+    sweep.acts(scripts, launcher="torchrun", watch={"stall": 2}).run(ranks=3, expect=1)
+    assert {event["status"] for event in sweep.journal() if event["event"] == "ended"} == {"stalled"}
+
+
 def test_a_handled_error_does_not_end_a_trainer_that_works_on(sweep):
     (sweep.folder / "caught.txt").write_text(
         "Traceback (most recent call last):\n  File \"train.py\", line 3, in load\nKeyError: 'cache'\n"

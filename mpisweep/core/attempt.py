@@ -42,6 +42,7 @@ class Attempt:
         self.watcher = Watcher(task.trial.limits, len(placement), by_marks)
         self._end_at: float | None = None  # set by a failure
         self._expired: Expiry | None = None
+        self._before_sigterm: dict[int, Progress] = {}  # where it was ended with nothing having failed
         self._stopped = ""
         self._enough: Enough | None = None
         self.bounds: dict[str, Bounds] = {}  # from whichever node has the most samples
@@ -111,6 +112,7 @@ class Attempt:
         if self._end_at is not None:
             return End(self.key, _HEAD_GRACE_S if self._head else 0.0)
         self._expired = None if self._stopped or self._enough else self.watcher.next_expiry()
+        self._before_sigterm = self.watcher.latest()
         return End(self.key, _HEAD_GRACE_S if self._head else _GRACE_S, evidence=not self._stopped)
 
     def verdict(self) -> Verdict:
@@ -121,9 +123,9 @@ class Attempt:
             return Verdict(Status.INTERRUPTED, UNFAITHFUL, unfaithful)
         for status in PHRASE_ORDER:
             for report in reports:
-                if report.phrase and report.phrase.status is status:
+                if report.phrase and report.phrase.status is status and not self._phrase_is_late(report):
                     return _blame(report.node, report.phrase)
-        if any(report.done for report in reports):
+        if any(report.done and not self._done_is_late(report) for report in reports):
             return Verdict(Status.OK, "done")
         found = root_cause(self._causes(reports))
         ran_out = found and (found[1].status, found[1].weight) == (Status.OOM, Weight.SPECIFIC)
@@ -144,11 +146,30 @@ class Attempt:
         suspects = {
             rank: report
             for rank, report in enumerate(reports)
-            if report.exit_code is not None or not self.watcher.outlived(report.node)
+            if (report.exit_code is not None or not self.watcher.outlived(report.node))
+            and not self._error_is_late(report)
         }
         if self._expired and not any(report.fatal or report.exit_code for report in suspects.values()):
             return {}  # a limit ended it, and no process seemed to be dying
         return {rank: report.cause for rank, report in suspects.items() if report.cause}
+
+    def _error_is_late(self, report: Reaped) -> bool:
+        """Whether a node began to fail only on a limit's SIGTERM, as by losing its peers or helpers."""
+        before = self._before_sigterm.get(report.node)
+        if not self._expired or before is None or before.fatal or not (report.fatal or report.exit_code):
+            return False
+        return not (before.unread and report.cause and report.cause.weight > Weight.LOST_PEER)
+
+    def _phrase_is_late(self, report: Reaped) -> bool:
+        """One that had been read in time would have ended the attempt itself."""
+        before = self._before_sigterm.get(report.node)
+        ran_out = self._enough and report.phrase and report.phrase.status is Status.OOM
+        return before is not None and not (before.unread or ran_out)
+
+    def _done_is_late(self, report: Reaped) -> bool:
+        """A trainer that winds up on SIGTERM has not done its work."""
+        before = self._before_sigterm.get(report.node)
+        return before is not None and not (before.done or before.unread) and report.exit_code != 0
 
 
 def _blame(node: int, cause: Cause) -> Verdict:

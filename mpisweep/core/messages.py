@@ -46,6 +46,7 @@ class Progress:
     done: bool = False
     fatal: Cause | None = None  # an error that nothing has followed
     busy: bool = False  # its processes compute, so that error may have been handled
+    unread: bool = False  # its log holds more than has been read
     bounds: dict[str, Bounds] = field(default_factory=dict)  # of the metrics that `early_stop` watches
 
 

@@ -111,6 +111,9 @@ class Watcher:
     def alarmed(self) -> bool:
         return any(not alarm.outlived for alarm in self._alarms.values())
 
+    def latest(self) -> dict[int, Progress]:
+        return dict(self._latest)
+
     def outlived(self, node: int) -> bool:
         """Whether training went on after the last error that the node printed."""
         return node in self._alarms and self._alarms[node].outlived

@@ -26,6 +26,7 @@ class LogTail:
         self._path = path
         self._file: int | None = None
         self._partial = b""
+        self._in_bar = False
         self.read = 0  # bytes
 
     def more(self) -> list[Block] | None:
@@ -42,6 +43,7 @@ class LogTail:
         data = self._partial + data
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         self._partial = data[end:]
+        self._in_bar = data.endswith(b"\r", 0, end) if end else self._in_bar
         if len(self._partial) > 2 * _LINE_END:
             self._partial = self._partial[:_LINE_END] + b" " + self._partial[-_LINE_END:]
         return list(_blocks(data[:end]))
@@ -50,6 +52,11 @@ class LogTail:
     def unfinished(self) -> int:
         """The bytes that had been read when a line was last left open, as a row of dots is."""
         return self.read if self._partial else 0
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether a line other than a progress bar's is still open."""
+        return bool(self._partial) and not self._in_bar and not self._partial.endswith(b"\r")
 
     def close(self) -> list[Block]:
         """The last line, if it had no end."""

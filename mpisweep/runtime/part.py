@@ -113,6 +113,7 @@ class Part:
             done=scanner.done,
             fatal=fatal,
             busy=fatal is not None and fatal.status is Status.FAILED and self._computing(now),
+            unread=self.behind or self._log.holds_back,
             bounds=self._bounds(),
         )
 

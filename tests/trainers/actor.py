@@ -83,6 +83,15 @@ class Actor:
     def graceful(self):
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
+    def on_term(self, *act):
+        signal.signal(signal.SIGTERM, lambda *_: getattr(self, act[0])(*act[1:]))
+
+    def say_unended(self, *words):
+        print(*words, end="", flush=True)
+
+    def bar(self):
+        print("\r 10%|#   | 1/10", end="", flush=True)
+
     def daemon(self):
         """A grandchild in its own session, with no environment, that ignores SIGTERM and holds stdout."""
         line = "trap '' TERM HUP INT; /bin/sleep 600 & echo $! >&2"
