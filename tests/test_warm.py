@@ -102,6 +102,35 @@ def test_exit_codes_signals_and_tracebacks_are_the_same(tmp_path):
         assert Path(one["dir"], "node0.log").read_text() == Path(other["dir"], "node0.log").read_text()
 
 
+BUSY_AT_EXIT = """
+import hashlib, os, sys, threading
+
+def work():
+    with open(f"/proc/self/task/{threading.get_native_id()}/comm", "w") as name:
+        name.write("pt_gloo_runloop")
+    named.set()
+    hashlib.pbkdf2_hmac("sha256", b"", b"", int(sys.argv[1]))  # without the GIL
+    os.write(1, b"step 1 loss 1\\n")
+
+named = threading.Event()
+threading.Thread(target=work, daemon=True).start()
+named.wait()
+"""
+
+
+def test_a_warm_worker_gives_torchs_threads_a_moment_to_finish(sweep):
+    (sweep.folder / "train.py").write_text(BUSY_AT_EXIT)
+    sweep.write(
+        launcher="node",
+        preload=["json"],
+        grid={"rounds": [100_000, 2_000_000_000]},
+        command=["python", "train.py", "${rounds}"],
+        metrics=STEP_METRICS,
+    ).run()
+    rows = [(row["status"], row["start"], row["metrics"].get("loss")) for row in sweep.rows()]
+    assert rows == [("ok", "warm", 1), ("ok", "warm", None)]
+
+
 def test_torchrun_sees_each_ending_of_a_warm_worker(sweep):
     sweep.write(
         params={"endings": {"first": "raise SystemExit(1)", **ENDINGS}},

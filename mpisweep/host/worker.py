@@ -6,6 +6,7 @@ inherit none of its threads, sockets or signal handlers, and have none of its fr
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import contextlib
 import functools
@@ -27,6 +28,7 @@ from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.fidelity import watch_imports
 from mpisweep.host.jobs import Job, Process, PythonCall, Unfaithful
 from mpisweep.host.preload import Imports
+from mpisweep.host.settling import let_threads_settle
 
 _EXPLICIT_SEEDS = 2**32  # torch draws its own seed from 64 bits
 
@@ -87,6 +89,7 @@ class Warm:
         _separate_random_states()
         tempfile.tempdir = None
         importlib.invalidate_caches()
+        atexit.register(let_threads_settle)  # before the trainer's own, so it runs after them
         sys.orig_argv = process.command
         watch_imports(self._imports.read_by, give_up, guardian.close)
         return functools.partial(_run_as_main, process.call)
