@@ -6,13 +6,13 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import json5
 import psutil
 import pytest
+from sweeps import signal_all
 
 pytestmark = pytest.mark.xdist_group("demo-trainer")  # so that one worker runs the series, once
 
@@ -108,9 +108,7 @@ def torchrun(processes: int, *words: str) -> str:
             output, errors = launcher.communicate(timeout=DEADLINE_S)
         except BaseException:
             # Workers have sessions of their own, so ending torchrun alone would leave them running.
-            for process in psutil.Process(launcher.pid).children(recursive=True):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            signal_all(psutil.Process(launcher.pid).children(recursive=True))
             launcher.kill()
             raise
     assert launcher.returncode == 0, output + errors

@@ -19,7 +19,7 @@ def current_mask() -> set[int]:
 def read_setting(path: str) -> str:
     """A file of /proc or /sys, or nothing where this system lacks it."""
     try:
-        with open(path) as file:
+        with open(path, errors="replace") as file:  # a thread's name may be any bytes
             return file.read().strip()
     except OSError:
         return ""
