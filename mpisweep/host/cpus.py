@@ -66,3 +66,9 @@ def oom_kills() -> int | None:
         if counted := re.search(r"^oom_kill (\d+)", read_setting(path), re.MULTILINE):
             return int(counted[1])
     return None
+
+
+def waited_s(pid: int) -> float:
+    """How long a process's main thread has been ready to run with no core free; 0 where that isn't kept."""
+    counts = read_setting(f"/proc/{pid}/schedstat").split()
+    return int(counts[1]) / 1e9 if len(counts) > 1 else 0.0

@@ -6,7 +6,7 @@ import time
 
 import psutil
 
-from mpisweep.host import tree
+from mpisweep.host import cpus, tree
 from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.environment import MARKER
 from mpisweep.host.jobs import Born, Exited, Gone, Job, LogFailed, Preload, Spoke, Unfaithful
@@ -84,10 +84,10 @@ class JobProcesses:
             self.gone = self.gone or Gone()
 
     def cpu_s(self) -> float:
-        """The processor time that its living processes have used."""
+        """The processor time that its living processes have used, or waited for on a crowded node."""
         try:
             processes = psutil.Process(self.guardian).children(recursive=True) if self.guardian else []
-            return sum(sum(process.cpu_times()[:2]) for process in processes)
+            return sum(sum(process.cpu_times()[:2]) + cpus.waited_s(process.pid) for process in processes)
         except psutil.Error:
             return 0.0
 
