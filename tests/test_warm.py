@@ -269,7 +269,9 @@ def test_a_command_that_is_not_python_runs_under_torchrun_with_its_lines_kept_ap
     metrics = {"loss": {"regex": r"^loss (\S+)$", "reduce": "mean"}}
     (temporary := sweep.folder / "tmp").mkdir()
     sweep.write(command=["sh", "-c", script], devices_per_node=2, metrics=metrics)
-    output = sweep.run(ranks=2, env={"TMPDIR": str(temporary)})
+    # torch sometimes makes its compiler cache, one for each user, which is no leftover of a trial.
+    env = {"TMPDIR": str(temporary), "TORCHINDUCTOR_CACHE_DIR": str(sweep.folder / "inductor")}
+    output = sweep.run(ranks=2, env=env)
     assert list(temporary.iterdir()) == []
     assert sorted(sweep.lines("ranks.txt")) == ["0/4", "1/4", "2/4", "3/4"]
     assert (sweep.rows()[0]["start"], sweep.rows()[0]["samples"]) == ("cold", {"loss": [0.5] * 3})
