@@ -26,7 +26,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("folders", nargs="+", help="of tables, as docs/search.md describes them")
+    parser.add_argument(
+        "folders", nargs="+", help="of tables, as docs/how-to/search.md describes them"
+    )
     print(f"{'':14}{'rows':>6}{'median error':>14}  5th to 95th percentile")
     for folder in parser.parse_args().folders:
         for name, table in read_tables(folder).items():

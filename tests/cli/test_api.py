@@ -78,7 +78,7 @@ def test_warnings_and_errors_reach_the_caller(here, capsys):
 
 @pytest.mark.processes
 def test_the_pages_examples_run(here):
-    page = (ROOT / "docs" / "results.md").read_text()
+    page = (ROOT / "docs/how-to/results.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
     examples = {
         kind: "".join(text for other, text in blocks if other == kind) for kind, _ in blocks

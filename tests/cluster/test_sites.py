@@ -181,7 +181,7 @@ def test_a_scheduler_command_that_fails_is_only_a_warning(
 
 
 def test_the_manuals_profile_is_valid_and_every_key_is_described(tmp_path):
-    manual = (ROOT / "docs" / "clusters.md").read_text()
+    manual = (ROOT / "docs/how-to/clusters.md").read_text()
     (tmp_path / "lab.json").write_text(manual.partition("```jsonc\n")[2].partition("```")[0])
     site = find_site(str(tmp_path / "lab.json"), {}, "")
     assert (site.scheduler, site.devices) == ("slurm", 8)

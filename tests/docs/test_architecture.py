@@ -4,7 +4,7 @@ import re
 
 from support.sweeps import ROOT
 
-PAGE = (ROOT / "docs" / "architecture.md").read_text()
+PAGE = (ROOT / "docs/internals/architecture.md").read_text()
 
 
 def test_every_package_is_on_the_map():

@@ -15,7 +15,7 @@ from support.planning import BASE, enter
 from support.sweeps import ROOT
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 KEYS = {path for path in DESCRIPTIONS if "." not in path}
 # What a part of a sweep may lack, since the rest of the sweep would give it.
 LEFT_OUT = (
@@ -94,13 +94,13 @@ def test_every_command_has_help_with_an_example_that_parses(command, capsys):
 @pytest.mark.parametrize("command", [name for name in _COMMANDS if name != "dynapipe"])
 def test_every_command_and_option_is_in_the_manual(command):
     manual = "".join(page.read_text() for page in PAGES)
-    assert re.search(rf"mpisweep \[?{command}\b", (DOCS / "commands.md").read_text())
+    assert re.search(rf"mpisweep \[?{command}\b", (DOCS / "reference/commands.md").read_text())
     written = {"--help", *re.findall(r"[` ](--?[\w-]+)", manual)}
     assert [spellings for spellings in options_of(command) if not spellings & written] == []
 
 
 def test_every_key_is_in_the_manual():
-    reference = (DOCS / "sweep-file.md").read_text()
+    reference = (DOCS / "reference/sweep-file.md").read_text()
     assert {key for key in KEYS if f"`{key}`" not in reference} == set()
     manual = "".join(page.read_text() for page in PAGES)
     inner = {path.rpartition(".")[2] for path in DESCRIPTIONS.keys() - KEYS}
@@ -147,7 +147,7 @@ def test_sweeps_plan(folder, text):
     shutil.copytree(ROOT / "configs", ".", dirs_exist_ok=True)
     shutil.copytree(ROOT / "configs", "configs")
     shutil.copy("demo.json", "grid.json")
-    for base in blocks(DOCS / "trainers.md", "yaml", "toml"):
+    for base in blocks(DOCS / "how-to/trainers.md", "yaml", "toml"):
         if named := re.match(r"# (\S+\.(yaml|toml))\n", base):  # a file that a recipe starts from
             folder.write(named[1], base)
     whole = "command" in keys or "include" in keys
@@ -160,7 +160,7 @@ def test_sweeps_plan(folder, text):
 
 
 def test_the_references_example_has_the_trials_that_it_says(folder):
-    page = DOCS / "sweep-file.md"
+    page = DOCS / "reference/sweep-file.md"
     trials = folder.trials(blocks(page, "jsonc")[0], "--nodes", "2", "--devices", "4")
     assert f"this plans {len(trials)} trials" in page.read_text()
 

@@ -1,4 +1,4 @@
-"""Sweeps real trainers as they are, with the recipes of docs/trainers.md."""
+"""Sweeps real trainers as they are, with the recipes of docs/how-to/trainers.md."""
 
 import csv
 import io
