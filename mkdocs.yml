@@ -1,0 +1,46 @@
+# `mkdocs serve` shows the manual, and `mkdocs build --strict` checks it.
+site_name: mpisweep
+site_description: An MPI-native experiment runner for distributed training
+site_dir: build/manual
+use_directory_urls: false # so that the built pages also open straight from the disk
+
+theme:
+  name: mkdocs
+  highlightjs: false # it would be loaded from another host
+  color_mode: auto
+
+# Under --strict, each of these warnings fails the build.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  not_found: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Concepts: concepts.md
+  - Tutorial: tutorial.md
+  - How-to:
+      - how-to/trainers.md
+      - how-to/metrics.md
+      - how-to/clusters.md
+      - how-to/doctor.md
+      - how-to/search.md
+      - how-to/measuring.md
+      - how-to/edits.md
+      - how-to/results.md
+      - how-to/after-the-sweep.md
+      - how-to/migration.md
+  - Reference:
+      - reference/sweep-file.md
+      - reference/commands.md
+      - reference/launchers.md
+      - reference/devices.md
+      - reference/log-formats.md
+      - reference/warm-starts.md
+      - reference/failures.md
+      - reference/performance.md
+      - reference/tested.md
+  - Internals:
+      - internals/architecture.md
