@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 import re
 from collections import defaultdict
@@ -35,7 +36,8 @@ def counted_launches(records: Iterable[Record]) -> list[Launched]:
 
 def changed_code(launches: Iterable[Launched]) -> Versions:
     """Gives all that ran in more than one version. A file with two names is given once."""
-    launches = sorted(launches, key=lambda launched: launched.time or 0)
+    # A launch of the present run has its time only in the journal, and is later than all others.
+    launches = sorted(launches, key=lambda launched: launched.time or math.inf)
     seen = _versions(map(_code, launches))
     if all(TRACKED_CODE in launched.versions for launched in launches):
         seen.pop(_REVISION, None)  # it also changes with a README, or with the sweep file

@@ -133,6 +133,12 @@ def test_an_old_folders_script_is_known_by_its_command(one, other, changed):
     assert list(changed_code(launches)) == changed
 
 
+def test_code_that_the_present_run_launched_is_the_latest_version():
+    earlier = Launched("t", 1, "", ["n"], "gpu", [1, 1], ["./train"], script_hash="old", time=9.0)
+    present = replace(earlier, script_hash="new", time=None)
+    assert changed_code([present, earlier]) == {"train": ["old", "new"]}
+
+
 def test_a_move_is_no_change_but_an_edit_between_repeats_is_told_everywhere(sweep):
     project = sweep.folder
     sweep.folder = project / "here"
