@@ -68,6 +68,24 @@ def test_every_view_says_when_nothing_meets_the_limits(tmp_path):
     assert summary["best"] == [] and f"limits:  {said}" in status.as_text(summary)
 
 
+def test_a_skipped_trial_blames_the_limits_only_if_it_may_run(tmp_path):
+    def cost(values):
+        if values["x"] > 20:
+            return Fate("oom")
+        return values["x"]
+
+    keys = {"grid": {"x": "range(1, 41)"}, "search": "guided"}
+    keys["model"] = {"layers": 32, "hidden": 1024, "seq_len": 4096, "micro_batch": "x"}
+    keys["model"]["device_memory_gib"] = 100
+    records = limited(tmp_path, "mem < 40", cost=cost, **keys).history.current()
+    reasons = {record.reason.partition(" (")[0] for record in records if not record.attempts}
+    assert reasons == {
+        "guided search: unlikely to beat the best within `subject_to`",
+        "guided search: unlikely to run, by the results so far",
+    }
+    assert all(record.reason.endswith("%)") for record in records if not record.attempts)
+
+
 def test_a_limit_on_a_missing_metric_is_not_met(tmp_path):
     metrics = {**METRICS, "ratio": {"expr": "1 / (t - 1)"}}
     for search in ("grid", "guided"):

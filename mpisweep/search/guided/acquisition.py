@@ -46,12 +46,14 @@ class Ranking:
     improvement: Floats  # and to beat the best as well
     worthwhile: int  # how many, from the first on, are worth a launch
 
-    def skip_reasons(self) -> dict[int, str]:
+    def skip_reasons(self, has_limits: bool) -> dict[int, str]:
         """Says, by row, why each of the others is not worth a launch."""
         reasons = {}
         for at in range(self.worthwhile, len(self.rows)):
             if self.feasibility[at] < 0.1:
                 goal = f"run, by the results so far ({_percent(self.feasibility[at])})"
+            elif has_limits:
+                goal = f"beat the best within `subject_to` ({_percent(self.improvement[at])})"
             else:
                 goal = f"beat the best ({_percent(self.improvement[at])})"
             reasons[self.rows[at]] = f"guided search: unlikely to {goal}"

@@ -225,9 +225,7 @@ class GuidedSearch(Strategy):
         if group.waiting and self.limit.has_room(group.number):
             ranking = self._ranking(group)
             if ranking:
-                reasons = ranking.skip_reasons()
-        if self.plan.sweep.goal.subject_to:
-            reasons = {row: f"{reason} within `subject_to`" for row, reason in reasons.items()}
+                reasons = ranking.skip_reasons(has_limits=bool(self.plan.sweep.goal.subject_to))
         for trial in group.waiting.values():
             yield trial, reasons.get(self._candidates.row_of[trial.id], self.limit.reason)
 
