@@ -33,6 +33,17 @@ def test_the_starter_plans_without_a_warning(folder):
     assert (outcome.status, outcome.err) == (0, "")
 
 
+@pytest.mark.parametrize(
+    ("nodes", "devices", "batch"), [(1, 1, 256), (8, 4, 256), (1, 12, 288), (1000, 3, 24000)]
+)
+def test_the_starter_keeps_all_points_at_one_batch_on_any_size(folder, nodes, devices, batch):
+    folder.main("init")
+    starter = Path("grid.json").read_text()
+    points = folder.params(starter, "--nodes", str(nodes), "--devices", str(devices))
+    assert [point["global_batch"] for point in points] == [batch] * 12
+    assert {p["micro_batch"] * p["accumulation"] * nodes * devices for p in points} == {batch}
+
+
 @pytest.mark.parametrize("name", sorted(WORKED))
 def test_a_template_has_the_trials_of_its_worked_sweep(folder, name):
     def ids(path):
