@@ -7,7 +7,7 @@ use_directory_urls: false # so that the built pages also open straight from the 
 theme:
   name: mkdocs
   highlightjs: false # it would be loaded from another host
-  color_mode: auto
+  navigation_depth: 3
 
 # Under --strict, each of these warnings fails the build.
 validation:

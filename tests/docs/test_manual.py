@@ -1,8 +1,10 @@
 """The manual agrees with the product: its examples are run, planned or parsed."""
 
+import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from mpisweep.cli.main import _COMMANDS, _parser, _with_command, main
 from mpisweep.config.descriptions import DESCRIPTIONS
 from mpisweep.config.json_yaml import parse_json, read_document
 from support.planning import BASE, enter
-from support.sweeps import ROOT
+from support.sweeps import ROOT, Running
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -165,35 +167,42 @@ def test_the_references_example_has_the_trials_that_it_says(folder):
     assert f"this plans {len(trials)} trials" in page.read_text()
 
 
-TRAINER = """
-import argparse
-parser = argparse.ArgumentParser()
-for name in ("steps", "global-batch", "micro-batch", "accumulation", "zero"):
-    parser.add_argument(f"--{name}", type=int, required=True)
-given = parser.parse_args()
-assert 2 * given.micro_batch * given.accumulation == given.global_batch
-if given.micro_batch > 1 or given.zero < 3:
-    raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")
-for step in range(given.steps):
-    print(f"step {step} time {given.accumulation / 100 + given.zero / 10}")
-"""
+def test_the_concepts_example_has_the_trials_of_its_picture(folder):
+    page = DOCS / "concepts.md"
+    trials = folder.trials(blocks(page, "jsonc")[0])
+    drawn = re.findall(r">(seq=\d+), (micro_batch=\d+)<", (DOCS / "concepts.svg").read_text())
+    assert [trial["name"] for trial in trials] == [",".join(point) for point in drawn]
+    assert trials[1]["command"][1:] == blocks(page, "text")[0].split()[1:]
 
 
-def test_the_tutorial_from_start_to_end(sweep, folder):
+def as_pattern(shown):
+    """Output as a page shows it: `...` stands for any text, and a time of day for any other."""
+    pattern = re.escape(shown.strip()).replace(re.escape("..."), ".*?")
+    return re.sub(r"\d\d:\d\d:\d\d", lambda _: r"\d\d:\d\d:\d\d", pattern)
+
+
+def test_the_tutorial_word_for_word(sweep):
+    """One shell runs each `sh` block, and must print the `text` block that follows it.
+
+    Only the install is left out, which is the page's one `bash` block.
+    """
     page = DOCS / "tutorial.md"
-    (sweep.folder / "train.py").write_text(TRAINER)
-    lines = [line for script in blocks(page, "sh") for line in script.splitlines()]
-    commands = [next(invocations(line)) for line in lines if line.startswith("mpisweep ")]
-    said = [
-        sweep.command(*words) if words[0] == "grid.json" else folder.main(*words).out
-        for words in commands
-    ]
-    _, planned, _, _, table, logs, latex, _ = said
-    assert read_document(sweep.folder / "grid.json") == parse_json(
-        blocks(page, "jsonc")[0], Place("tutorial")
+    steps = re.findall(
+        r"(?ms)^```sh\n(.*?)^```\n(?:(?:[^`]|`[^`])*```text\n(.*?)^```)?", page.read_text()
     )
-    assert planned.endswith(blocks(page, "text")[0])
-    assert "best: micro_batch=1,zero=3" in table
-    assert "pruned" in logs
-    assert "\\toprule" in latex
-    assert (sweep.folder / "report.html").stat().st_size
+    assert [script for script, _ in steps] == blocks(page, "sh")
+    assert [shown for _, shown in steps if shown] == blocks(page, "text")
+    script = "echo ==step==\n".join(script for script, _ in steps)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, "CUDA_VISIBLE_DEVICES": ""}
+    sweep.runs.append(Running(["bash", "-ec", script], sweep.folder, env))
+    finished = sweep.runs[0].wait()
+    assert finished.status == 0, finished.output
+    assert "warning" not in finished.output
+    for (_, shown), printed in zip(steps, finished.output.split("==step==\n"), strict=True):
+        assert re.search(as_pattern(shown), printed, re.S), f"shown:\n{shown}printed:\n{printed}"
+    made = sweep.folder / "first-sweep"
+    assert read_document(made / "grid.json") == parse_json(blocks(page, "jsonc")[0], Place("page"))
+    assert "\\toprule" in (made / "table.tex").read_text()
+    assert "#SBATCH --nodes=8" in (made / "job.sh").read_text()
+    assert (made / "report.html").stat().st_size
