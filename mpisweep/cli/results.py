@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mpisweep.base.collector import lasting_objects
 from mpisweep.base.errors import Place, input_error
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@lasting_objects()
 def main(arguments: argparse.Namespace) -> int:
     from mpisweep.results.pareto import fronts_only, read_goals
     from mpisweep.results.selection import all_records, find_warnings, winners_only
@@ -74,8 +76,8 @@ def main(arguments: argparse.Namespace) -> int:
         shown = fronts_only(folders, read_goals(arguments.pareto))
         if not all_records(shown):
             print("warning: no `ok` trial has all the metrics of --pareto", file=sys.stderr)
-    for line in _render(arguments.format, shown, arguments.columns):
-        print(line)
+    lines = _render(arguments.format, shown, arguments.columns)
+    sys.stdout.writelines(f"{line}\n" for line in lines)
     if arguments.format == "table":
         _print_counts(folders)
     sys.stdout.flush()

@@ -2,12 +2,15 @@
 
 Old journals must always open. So a field is never removed or given a new meaning, and a new one
 has a default.
+
+No event is ever changed. The kinds that every trial has are not `frozen` only because that takes
+several times as long to make one.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from mpisweep.base.errors import Place
 from mpisweep.base.status import Status
@@ -36,7 +39,7 @@ class RunBegan:
     cwd: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TrialDefined:
     """A trial is new, or its name or values have changed."""
 
@@ -71,7 +74,7 @@ class Planned:
     computed_axes: list[str] = field(default_factory=list)  # their ranges can't just be widened
     ruled_out_ends: Table = field(default_factory=dict)  # of the axes that `where` may cut short
 
-    @property
+    @cached_property
     def goal(self) -> Goal:
         if self.objective is None:
             return NO_GOAL
@@ -85,7 +88,7 @@ def _compiled(source: str) -> Expr:
     return Expr(source, Place("objective.subject_to"))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Launched:
     """An attempt is about to start. This is on disk before any of its processes exists."""
 
@@ -111,7 +114,7 @@ class Launched:
     time: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Ended:
     """An attempt has its verdict."""
 
@@ -182,7 +185,7 @@ class Compared:
     metrics: dict[str, float]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Ruled:
     """A trial is `pruned` or `skipped`; `pending` lifts that."""
 

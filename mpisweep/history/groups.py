@@ -38,7 +38,7 @@ def group_records(records: Iterable[Record], plan: Planned) -> list[Competitors]
     """Splits trials by the goal's groups, and each group by hardware."""
     goal = plan.goal
     found = []
-    for members in _by_group(records, goal):
+    for members in _by_group(list(records), goal):
         values = goal.group(members[0].searched.values)
         whole = _count_replicates(members, plan)
         for hardware, alike in _by_hardware(members).items():
@@ -59,13 +59,12 @@ def by_configuration(records: Iterable[Record]) -> list[list[Record]]:
     return list(alike.values())
 
 
-def _by_group(records: Iterable[Record], goal: Goal) -> list[list[Record]]:
+def _by_group(records: list[Record], goal: Goal) -> list[list[Record]]:
+    if records and not goal.per:  # a trial's values take time to gather
+        return [records]
     groups = defaultdict(list)
     for record in records:
-        key = ""
-        if goal.per:  # a trial's values take time to gather, and a sweep may have many trials
-            key = goal.group_key(record.searched.values)
-        groups[key].append(record)
+        groups[goal.group_key(record.searched.values)].append(record)
     return list(groups.values())
 
 
@@ -80,13 +79,12 @@ def _count_replicates(records: list[Record], plan: Planned) -> int:
 
 def _by_hardware(records: list[Record]) -> dict[str | None, list[Record]]:
     """Splits a group by hardware. Trials that never ran join the rest, if those are of one kind."""
-    ran_on = [_hardware(record) for record in records]
-    kinds = set(ran_on) - {None}
+    kinds = {record.launched.hardware for record in records if record.launched}
     if len(kinds) == 1:
         return {kinds.pop(): records}
     by_kind = defaultdict(list)
-    for record, hardware in zip(records, ran_on, strict=True):
-        by_kind[hardware].append(record)
+    for record in records:
+        by_kind[_hardware(record)].append(record)
     return by_kind
 
 

@@ -7,6 +7,7 @@ also has confirming runs. They speak for it once all are `ok`, or one has failed
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from mpisweep.base.status import KEPT, Status
@@ -43,7 +44,7 @@ _PRECEDENCE = [
 ]
 
 
-@dataclass
+@dataclass(slots=True)
 class Run:
     """One repeat of a trial, over all its attempts."""
 
@@ -85,7 +86,7 @@ class Run:
 
     def notes(self, plan: Planned) -> list[str]:
         """Gives the doubts about its result that `reason` doesn't."""
-        if self.ended is None:
+        if self.ended is None or not (self.ended.notes or self.ended.metric_notes):
             return []
         of_metrics = {}
         if self.ended.status is Status.OK:
@@ -105,9 +106,9 @@ class Run:
         return plan.required and plan.objective not in self.ended.metrics
 
 
-@dataclass
+@dataclass(slots=True)
 class Record:
-    """One trial's definition, runs and rulings."""
+    """One trial's definition, runs and rulings. Whoever changes them has to call `update`."""
 
     trial: TrialDefined
     plan: Planned = UNPLANNED  # the last that held it
@@ -119,6 +120,53 @@ class Record:
     nomination: Table | None = None  # the values that its confirming runs change
     checks: dict[int, Run] = field(default_factory=dict)  # those runs, by repeat
     doubt: Doubted | None = None
+
+    # What `update` works out from those. Every view reads these many times for each trial.
+    run: Run | None = field(init=False)  # speaks for it: the one that went wrong, or else the last
+    launched: Launched | None = field(init=False)  # of that run
+    ended: Ended | None = field(init=False)
+    outcome: Status = field(init=False)  # the status by the attempts alone, whatever was ruled
+    status: Status = field(init=False)
+    good_runs: Sequence[Run] = field(init=False)
+    metrics: Measures = field(init=False)  # their mean; without any, what its last attempt gave
+
+    def __post_init__(self) -> None:
+        self.update()
+
+    def update(self) -> None:
+        """Brings its status and metrics in line with its runs and rulings."""
+        self.run = self.launched = self.ended = None
+        self.outcome = Status.PENDING
+        self.good_runs = ()
+        self.metrics = self.relative
+        if self.runs or self.checks:
+            self._sum_up(self._counted)
+        self.status = self.outcome
+        if self.ruling:
+            self.status = self.ruling.status
+            self.good_runs = ()
+            self.metrics = self.relative
+
+    def _sum_up(self, runs: list[Run]) -> None:
+        if not runs:
+            return
+        plan = self.plan
+        run = runs[0]
+        if len(runs) > 1:
+            run = min(reversed(runs), key=lambda run: _PRECEDENCE.index(run.outcome(plan)))
+        self.run, self.launched, self.ended = run, run.launched, run.ended
+        self.outcome = run.outcome(plan)
+        measured = {}
+        if len(runs) > 1:
+            self.good_runs = [run for run in runs if run.outcome(plan) is Status.OK]
+            measured = means([run.ended.metrics for run in self.good_runs if run.ended])
+        elif self.outcome is Status.OK:
+            self.good_runs = runs
+        if not measured and run.ended:
+            measured = run.ended.metrics
+        self.metrics = measured | self.relative
+        if self.outcome is Status.OK and not all(map(self.runs.__contains__, range(plan.repeats))):
+            self.outcome = Status.PENDING  # it lacks a repeat
 
     @property
     def outdated(self) -> bool:
@@ -140,8 +188,8 @@ class Record:
     @property
     def _counted(self) -> list[Run]:
         """Gives the runs that its status and metrics are taken from."""
-        if not self.checks and self.runs.keys() <= {0}:  # the usual case, made quick
-            return list(self.runs.values())
+        if not self.checks and len(self.runs) == 1 and 0 in self.runs:  # the usual case, made quick
+            return [self.runs[0]]
         elsewhere = {run.launched.attempt for run in self._elsewhere}
         return [run for run in self._deciding if run.launched.attempt not in elsewhere]
 
@@ -154,6 +202,8 @@ class Record:
     @property
     def _elsewhere(self) -> list[Run]:
         """Gives the good runs that can't be averaged with the first, for their other hardware."""
+        if len(self.runs) + len(self.checks) < 2:
+            return []
         runs = self._deciding
         others = [run for run in runs if run.launched.hardware != runs[0].launched.hardware]
         return [run for run in others if run.outcome(self.plan) is Status.OK]
@@ -167,7 +217,7 @@ class Record:
 
     @property
     def confirmed(self) -> bool:
-        return bool(self._deciding_checks) and self.status is Status.OK
+        return bool(self.checks and self._deciding_checks) and self.status is Status.OK
 
     @property
     def awaits_confirming(self) -> bool:
@@ -176,40 +226,11 @@ class Record:
         return not self._deciding_checks
 
     @property
-    def run(self) -> Run | None:
-        """Gives the run that speaks for the trial: the one that went wrong, or else the last."""
-        runs = self._counted
-        if not runs:
-            return None
-        if len(runs) == 1:
-            return runs[0]
-        return min(reversed(runs), key=lambda run: _PRECEDENCE.index(run.outcome(self.plan)))
-
-    @property
-    def good_runs(self) -> list[Run]:
-        if self.ruling:
-            return []
-        return [run for run in self._counted if run.outcome(self.plan) is Status.OK]
-
-    @property
-    def launched(self) -> Launched | None:
-        if run := self.run:
-            return run.launched
-        return None
-
-    @property
-    def ended(self) -> Ended | None:
-        if run := self.run:
-            return run.ended
-        return None
-
-    @property
     def point(self) -> Table:
         """Gives its axes and case keys as they last ran, and what else `fallback` changed."""
-        point = dict(self.trial.point)
         if launched := self.searched.launched:
-            point |= launched.fallback
-        return point
+            return self.trial.point | launched.fallback
+        return dict(self.trial.point)
 
     @property
     def params(self) -> Table:
@@ -236,40 +257,16 @@ class Record:
         return [run.ended.metrics for run in self.good_runs if run.ended]
 
     @property
-    def metrics(self) -> dict[str, float]:
-        """Gives the mean over its good runs; without any, what its last attempt gave."""
-        measured = means(self.measurements)
-        if not measured and not self.ruling and (ended := self.ended):
-            measured = ended.metrics
-        return measured | self.relative
-
-    @property
     def spread(self) -> dict[str, float]:
+        if len(self.good_runs) < 2:
+            return {}
         return spreads(self.measurements)
 
     @property
     def interval(self) -> dict[str, float]:
+        if len(self.good_runs) < 2:
+            return {}
         return intervals(self.measurements)
-
-    @property
-    def status(self) -> Status:
-        if self.ruling:
-            return self.ruling.status
-        return self.outcome
-
-    @property
-    def outcome(self) -> Status:
-        """Gives the status that the attempts alone would, whatever was ruled."""
-        run = self.run
-        if run is None:
-            return Status.PENDING
-        outcome = run.outcome(self.plan)
-        if outcome is Status.OK and self._lacks_repeats():
-            return Status.PENDING
-        return outcome
-
-    def _lacks_repeats(self) -> bool:
-        return any(repeat not in self.runs for repeat in range(self.plan.repeats))
 
     @property
     def reason(self) -> str:
@@ -289,13 +286,18 @@ class Record:
         runs = self.good_runs
         if not runs and not self.ruling:
             runs = self._counted
-        notes = list(dict.fromkeys(note for run in runs for note in run.notes(self.plan)))
-        notes = with_one_drift(notes, self.plan.objective)
+        notes = []
+        for run in runs:
+            notes += run.notes(self.plan)
+        if notes:
+            notes = with_one_drift(list(dict.fromkeys(notes)), self.plan.objective)
         if self.doubt and self.doubt.outdated and not self.ruling:
             notes.append(f"it is outdated: {self.doubt.reason}")
         if elsewhere := self._elsewhere:
             notes.append(f"{len(elsewhere)} run(s) on other hardware are left out")
-        return [*notes, *dict.fromkeys(self.trial.notes)]
+        if self.trial.notes:
+            notes += dict.fromkeys(self.trial.notes)
+        return notes
 
     @property
     def unmet(self) -> Expr | None:
@@ -316,7 +318,10 @@ class Record:
 
     def run_of(self, attempt: int) -> Run:
         """Gives the run whose last attempt has this number. Raises `KeyError`."""
-        return {run.launched.attempt: run for run in self.all_runs}[attempt]
+        for run in reversed(self.all_runs):
+            if run.launched.attempt == attempt:
+                return run
+        raise KeyError(attempt)
 
     def unfinished(self, repeat: int, role: str = SEARCH) -> Run | None:
         """Gives the run that a further attempt at this repeat would carry on."""

@@ -51,7 +51,31 @@ class History:
 
     def apply(self, event: Event) -> None:
         """Takes in the next event. Raises `KeyError` if its trial or attempt is unknown."""
+        self.take(event)
+        if isinstance(event, Planned):
+            self.update_records()
+        elif not isinstance(event, (RunBegan, StopAsked, RunEnded)):
+            self.records[event.trial].update()
+
+    def update_records(self) -> None:
+        for record in self.records.values():
+            record.update()
+
+    def take(self, event: Event) -> None:
+        """Is `apply` for a whole journal: no record may be read until `update_records` follows."""
         match event:
+            case TrialDefined() if event.trial in self.records:
+                self.records[event.trial].trial = event
+            case TrialDefined():
+                self.records[event.trial] = Record(event)
+            case Launched():
+                self._launched(event)
+            case Ended():
+                self._ended(event)
+            case Ruled(status=Status.PENDING):
+                self.records[event.trial].ruling = None
+            case Ruled():
+                self.records[event.trial].ruling = event
             case RunBegan():
                 self.runs.append(event)
                 self.ending = None
@@ -60,17 +84,10 @@ class History:
                 self.stop_asked = True
             case RunEnded():
                 self.ending = event
-            case TrialDefined():
-                record = self.records.setdefault(event.trial, Record(event))
-                record.trial = event
             case Planned():
                 self.plan = event
                 for trial in event.trials:
                     self.records[trial].plan = event
-            case Launched():
-                self._launched(event)
-            case Ended():
-                self._ended(event)
             case Measured():
                 run = self.records[event.trial].run_of(event.attempt)
                 if run.ended:
@@ -92,10 +109,6 @@ class History:
                 self.records[event.trial].doubt = event
             case Compared():
                 self.records[event.trial].relative = event.metrics
-            case Ruled(status=Status.PENDING):
-                self.records[event.trial].ruling = None
-            case Ruled():
-                self.records[event.trial].ruling = event
             case Nominated():
                 record = self.records[event.trial]
                 record.nomination = event.changes
@@ -103,7 +116,7 @@ class History:
 
     def _launched(self, event: Launched) -> None:
         record = self.records[event.trial]
-        run = Run(event, first_attempt=event.attempt)
+        run = Run(event, None, event.attempt)
         if before := record.unfinished(event.repeat, event.role):
             run.kills = before.kills
             if not event.afresh:
@@ -138,8 +151,8 @@ class History:
 
     def retired(self) -> list[Record]:
         """Gives the trials that were launched and are no longer in the sweep."""
-        launched = (record for record in self.records.values() if record.runs)
-        return [record for record in launched if record.plan is not self.plan]
+        dropped = (record for record in self.records.values() if record.plan is not self.plan)
+        return [record for record in dropped if record.runs]
 
     def abandoned(self, reason: str = KILLED_REASON) -> list[Ended]:
         """Gives verdicts for the attempts that a dead run left open."""

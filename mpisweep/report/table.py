@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from mpisweep.base.durations import span
 from mpisweep.base.values import Value, describe, text
 from mpisweep.report.text import (
-    aligned,
     counts,
     number,
+    padded,
     printable,
     repeat_command,
     short_path,
@@ -104,14 +104,15 @@ def _cell_text(cell: Value) -> str:
 
 
 def _table(lines: Sequence[Line], columns: Sequence[Column], *, with_reasons: bool) -> list[str]:
-    rows = [[printable(column.title) for column in columns]]
-    for line in lines:
-        rows.append([_cell_text(column.cell(line)) for column in columns])
-    padded = aligned(rows, [column.right for column in columns])
-    if with_reasons and any(line.reason for line in lines):
-        reasons = ["reason", *(printable(line.reason) for line in lines)]
-        padded = ([*row, reason] for row, reason in zip(padded, reasons, strict=True))
-    return ["  ".join(row).rstrip() for row in padded]
+    cells = []
+    for column in columns:
+        texts = map(_cell_text, map(column.cell, lines))
+        cells.append(padded([printable(column.title), *texts], column.right))
+    if with_reasons:
+        reasons = [printable(line.reason) for line in lines]
+        if any(reasons):
+            cells.append(["reason", *reasons])
+    return ["  ".join(row).rstrip() for row in zip(*cells, strict=True)]
 
 
 def _winner(line: Line, *, labelled: bool) -> list[str]:

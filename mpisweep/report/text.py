@@ -77,11 +77,14 @@ def repeat_command(root: str, attempt_folder: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> Iterator[list[str]]:
-    """Pads the cells into columns. A very long cell sticks out, rather than widen every row."""
-    formats = []
-    for cells, to_the_right in zip(zip(*rows, strict=True), right, strict=True):
-        width = min(max(map(len, cells)), _WIDEST_COLUMN)
-        side = ">" if to_the_right else "<"
-        formats.append(f"{side}{width or ''}")
-    for row in rows:
-        yield list(map(format, row, formats))
+    """Pads the cells of these rows into columns."""
+    columns = map(padded, zip(*rows, strict=True), right)
+    return map(list, zip(*columns, strict=True))
+
+
+def padded(cells: Sequence[str], right: bool) -> list[str]:
+    """Pads one column. A very long cell sticks out, rather than widen every row."""
+    width = min(max(map(len, cells)), _WIDEST_COLUMN)
+    if right:
+        return [cell.rjust(width) for cell in cells]
+    return [cell.ljust(width) for cell in cells]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from mpisweep.base.status import Status
 from mpisweep.base.values import Table, text
 from mpisweep.history.groups import by_configuration
-from mpisweep.history.record import Record, Run
+from mpisweep.history.record import Record
 from mpisweep.metrics.confidence import Measures, means
 
 
@@ -17,6 +17,11 @@ class Averaged(Record):
 
     members: list[Record] = field(default_factory=list)
     expected: int = 0  # how many trials a whole configuration has
+
+    def update(self) -> None:
+        super().update()
+        self.good_runs = [run for member in self.good for run in member.good_runs]
+        self.metrics = means(self.measurements)
 
     @property
     def good(self) -> list[Record]:
@@ -42,16 +47,8 @@ class Averaged(Record):
         return shared
 
     @property
-    def good_runs(self) -> list[Run]:
-        return [run for member in self.good for run in member.good_runs]
-
-    @property
     def measurements(self) -> list[Measures]:
         return [member.metrics for member in self.good]
-
-    @property
-    def metrics(self) -> dict[str, float]:
-        return means(self.measurements)
 
     @property
     def searched(self) -> Record:
@@ -87,8 +84,8 @@ def _merge(members: list[Record], expected: int) -> Averaged:
     first = next((member for member in members if member.status is Status.OK), members[0])
     point = first.plan.goal.configuration(first.point)
     name = ",".join(f"{axis}={text(value)}" for axis, value in point.items())
-    fields = dict(vars(first))
+    own = {one.name: getattr(first, one.name) for one in fields(first) if one.init}
     notes = [note for member in members for note in member.trial.notes]
-    fields["trial"] = replace(first.trial, name=name or first.plan.name, notes=notes)
-    fields["attempts"] = sum(member.attempts for member in members)
-    return Averaged(**fields, members=members, expected=expected)
+    own["trial"] = replace(first.trial, name=name or first.plan.name, notes=notes)
+    own["attempts"] = sum(member.attempts for member in members)
+    return Averaged(**own, members=members, expected=expected)

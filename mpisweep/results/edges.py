@@ -27,27 +27,24 @@ def edges_of(winner: Record, group: Sequence[Record]) -> Iterator[Edge]:
     plan = winner.plan
     point = winner.point
     points = [record.trial.point for record in group if record.plan is plan]
+    metric = plan.goal.metric
+    best = winner.metrics[metric]
+    equals = [record for record in group if record.metrics.get(metric) == best and record.runs]
     for axis, value in point.items():
         if axis not in winner.trial.point or not is_number(value):
             continue
         if _NO_SCALE.search(axis.lower()) or axis in _BY_HARDWARE or axis in plan.computed_axes:
             continue
-        values = {one[axis] for one in points if is_number(one.get(axis))}
-        if len(values) < _MIN_VALUES or _is_tied(winner, axis, group):
+        if any(record.point.get(axis) != value for record in equals):
+            continue  # another value does exactly as well
+        values = {one[axis] for one in points if type(one.get(axis)) in (int, float)}
+        if len(values) < _MIN_VALUES:
             continue
         values.update(plan.ruled_out_ends.get(axis, ()))
         if value == min(values) and _can_fall(value, values):
             yield Edge(axis, value, "lowest")
         if value == max(values) and _can_rise(axis.lower(), value, winner.values):
             yield Edge(axis, value, "highest")
-
-
-def _is_tied(winner: Record, axis: str, group: Sequence[Record]) -> bool:
-    """Says whether another value of the axis does exactly as well."""
-    metric = winner.plan.goal.metric
-    best = winner.metrics[metric]
-    equals = [record for record in group if record.runs and record.metrics.get(metric) == best]
-    return any(record.point.get(axis) != winner.point[axis] for record in equals)
 
 
 def _can_fall(value: float, values: set[float]) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mpisweep.base.status import Status
 from mpisweep.base.values import Value
 from mpisweep.history.record import Record
+from mpisweep.results.averages import Averaged
 from mpisweep.results.limits import why_it_cannot_win
 from mpisweep.results.ranking import STATUS_ORDER, Group
 from mpisweep.results.selection import Results
@@ -35,19 +36,16 @@ class Line:
         self.status = record.status
         self.metrics = record.metrics
         self.spread = record.spread
-        # A copy of the constants in every line would take much of a large table's memory.
-        constants = record.plan.constants
-        self._own = {
-            name: value
-            for name, value in record.values.items()
-            if value is not constants.get(name, ABSENT)
-        }
+        self._own = record.trial.point
+        is_changed = record.launched and record.launched.fallback
+        if is_changed or isinstance(record, Averaged):
+            self._own = record.params
 
     def value(self, name: str) -> Value:
         """Gives an axis, constant, derived value or size, or `ABSENT`."""
         if name in self._own:
             return self._own[name]
-        return self.record.plan.constants.get(name, ABSENT)
+        return self.record.values.get(name, self.record.plan.constants.get(name, ABSENT))
 
     def measure(self, name: str) -> Value:
         """Gives a metric as a `Measure`, or `ABSENT`."""
@@ -67,7 +65,10 @@ class Line:
     @property
     def reason(self) -> str:
         """Gives the reason for its status, and the notes on its result."""
-        remarks = [self.record.reason, why_it_cannot_win(self.record), *self.record.notes]
+        record = self.record
+        remarks = [record.reason, *record.notes]
+        if record.plan.subject_to:
+            remarks.insert(1, why_it_cannot_win(record))
         reason = "; ".join(filter(None, remarks))
         if self.retired:
             return f"(no longer in the sweep) {reason}".strip()

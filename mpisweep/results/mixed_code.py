@@ -6,11 +6,13 @@ import math
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from operator import attrgetter
 
 from mpisweep.base.status import Status
-from mpisweep.history.events import Launched
-from mpisweep.history.record import Record
+from mpisweep.history.events import Launched, Planned
+from mpisweep.history.record import Record, Run
 
 Versions = dict[str, list[str]]  # of each file or library, in the order of their first launches
 
@@ -20,22 +22,31 @@ _REVISION = "the git revision"
 _MAX_NAMED = 4
 _RESULTS = (Status.OK, Status.OOM, Status.CUT)
 _INTERPRETER = re.compile(r"(.*/)?(python[\d.]*|(ba|da|z)?sh)")
+_recorded_code = attrgetter("file_hashes", "versions", "revision", "script_hash")
 
 
 def counted_launches(records: Iterable[Record]) -> list[Launched]:
     """Lists the last attempt of every repeat and confirming run that a result rests on."""
     found = []
     for record in records:
-        runs = [run for repeat, run in record.runs.items() if repeat < record.plan.repeats]
-        runs += [run for at, run in record.checks.items() if at < record.plan.confirm_repeats]
-        for run in runs:
-            if run.launched.hosts and run.outcome(record.plan) in _RESULTS:
+        plan = record.plan
+        for repeat, run in record.runs.items():
+            if repeat < plan.repeats and _gave_a_result(run, plan):
+                found.append(run.launched)
+        for repeat, run in record.checks.items():
+            if repeat < plan.confirm_repeats and _gave_a_result(run, plan):
                 found.append(run.launched)
     return found
 
 
-def changed_code(launches: Iterable[Launched]) -> Versions:
+def _gave_a_result(run: Run, plan: Planned) -> bool:
+    return bool(run.launched.hosts) and run.outcome(plan) in _RESULTS
+
+
+def changed_code(launches: Sequence[Launched]) -> Versions:
     """Gives all that ran in more than one version. A file with two names is given once."""
+    if all(one == other for one, other in pairwise(map(_recorded_code, launches))):
+        return {}
     # A launch of the present run has its time only in the journal, and is later than all others.
     launches = sorted(launches, key=lambda launched: launched.time or math.inf)
     seen = _versions(map(_code, launches))

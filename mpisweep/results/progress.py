@@ -55,8 +55,8 @@ class Pace:
 
 def count_statuses(records: Iterable[Record]) -> dict[str, int]:
     """Counts the trials of each status that occurs, in the order in which statuses are listed."""
-    trials = {(id(record.plan), record.trial.trial): record for record in records}
-    found = Counter(record.status for record in trials.values())
+    statuses = {(id(record.plan), record.trial.trial): record.status for record in records}
+    found = Counter(statuses.values())
     return {status.value: found[status] for status in Status if found[status]}
 
 

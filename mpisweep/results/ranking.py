@@ -72,32 +72,33 @@ def rank(records: Iterable[Record], plan: Planned) -> list[Group]:
 
 def _on_equal_terms(records: list[Record], plan: Planned) -> list[Record]:
     """Sets confirming runs aside until all are done, or the first trial to finish would win."""
+    if all(record.nomination is None and not record.checks for record in records):
+        return records
     current = [record for record in records if record.plan is plan]
     if not any(record.awaits_confirming for record in current) and not is_overtaken(current):
         return records
     return [record.searched if record.confirmed else record for record in records]
 
 
-def _cost(record: Record, goal: Goal) -> float | None:
-    """Gives the objective of an `ok` trial, turned so that lower is better."""
-    if record.status is not Status.OK:
-        return None
-    value = record.metrics.get(goal.metric)
-    if value is None:
-        return None
-    return goal.cost(value)
-
-
 def _sort_key(record: Record, goal: Goal) -> tuple[float, ...]:
-    cost = _cost(record, goal)
+    value = None
+    if record.status is Status.OK:
+        value = record.metrics.get(goal.metric)
     incomplete = isinstance(record, Averaged) and not record.complete
-    drawbacks = (cost is None, record.unmet is not None, incomplete, not record.confirmed)
-    return STATUS_ORDER[record.status], *drawbacks, cost or 0
+    return (
+        STATUS_ORDER[record.status],
+        value is None,
+        record.unmet is not None,
+        incomplete,
+        not record.confirmed,
+        goal.cost(value or 0),
+    )
 
 
 def candidates(ranked: list[Record], plan: Planned) -> Iterator[Record]:
     """Yields the trials that may win."""
-    goal = plan.goal
+    metric = plan.goal.metric
     for record in ranked:
-        if record.plan is plan and _cost(record, goal) is not None and not record.unmet:
+        measured = record.status is Status.OK and record.metrics.get(metric) is not None
+        if measured and record.plan is plan and not record.unmet:
             yield record

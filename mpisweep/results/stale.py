@@ -38,7 +38,7 @@ def _of_metrics(records: list[Record]) -> list[str]:
     outdated: list[tuple[Record, str]] = []
     missing: list[tuple[Record, str]] = []
     for record in records:
-        for run in _shown_runs(record):
+        for run in _stale_runs(record):
             assert run.ended is not None
             for metric in run.stale:
                 if metric in run.ended.metrics:
@@ -53,14 +53,11 @@ def _of_metrics(records: list[Record]) -> list[str]:
     return warnings
 
 
-def _shown_runs(record: Record) -> list[Run]:
+def _stale_runs(record: Record) -> list[Run]:
     """Lists the runs with stale metrics among those that give the trial its values."""
-    if record.ruling or not any(run.stale for run in record.all_runs):
+    if record.ruling or record.run is None:
         return []
-    runs = record.good_runs
-    if not runs and record.run:
-        runs = [record.run]
-    return [run for run in runs if run.stale]
+    return [run for run in record.good_runs or [record.run] if run.stale]
 
 
 def _listed(found: list[tuple[Record, str]]) -> str:

@@ -25,10 +25,12 @@ def _is_incomplete(record: Record) -> bool:
 def _lead(winner: Record, rival: Record) -> tuple[float, float]:
     """Gives how far the rival is behind, and up to what distance their intervals overlap."""
     goal = winner.plan.goal
-    ours, theirs = _values(winner, goal.metric), _values(rival, goal.metric)
-    if not ours or not theirs:
+    if goal.metric not in winner.metrics or goal.metric not in rival.metrics:
         return 1, 0
-    behind = goal.cost(rival.metrics[goal.metric]) - goal.cost(winner.metrics[goal.metric])
+    behind = goal.sign * (rival.metrics[goal.metric] - winner.metrics[goal.metric])
+    if len(winner.good_runs) < 2 and len(rival.good_runs) < 2:  # nothing is known of the noise
+        return behind, 0
+    ours, theirs = _values(winner, goal.metric), _values(rival, goal.metric)
     rounding = rounding_error(ours + theirs)  # one trainer printed both, so 0.52 shows 0.5 as 0.50
     margin = half_width(ours, rounding) + half_width(theirs, rounding)
     return behind, margin * (1 - 1e-9)  # intervals that only touch don't overlap

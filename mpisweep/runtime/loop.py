@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
+from mpisweep.base.collector import lasting_objects
 from mpisweep.base.errors import InputError
 from mpisweep.base.status import ExitStatus
 from mpisweep.comm.long_task import Cancelled, LongTask
@@ -160,7 +161,8 @@ class _Rank:
 
         def attempt_step() -> None:
             try:
-                results.append(step())
+                with lasting_objects():
+                    results.append(step())
             except InputError as error:
                 show_errors(error)
 

@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+from pydantic_core import from_json
 
 from mpisweep.base.errors import InputError, Place, input_error
 from mpisweep.base.values import Table, Value
@@ -18,55 +19,74 @@ from mpisweep.history.replay import History
 from mpisweep.store import journal_format
 from mpisweep.store.journal_format import HEADER_EVENT, HEADER_START, decode_event
 
-
-class _Line(NamedTuple):
-    number: int
-    end: int  # in bytes, from the start of the file
-    event: Event | None = None
-    unknown: str = ""  # the name of an event that this release lacks
+_BUFFER_BYTES = 1 << 18
 
 
 def read_history(path: Path) -> tuple[History, int]:
     """Gives the history, and the length of the whole lines. A missing journal is an empty one."""
     history = History()
-    whole = 0
-    for line in _lines(path):
-        whole = line.end
-        if line.unknown:
-            history.unknown_events.add(line.unknown)
-        elif line.event:
-            try:
-                history.apply(line.event)
-            except (LookupError, TypeError):
-                raise _damaged(path, line.number) from None
-    return history, whole
+    reader = _Reader(path)
+    for event in reader.events():
+        try:
+            history.take(event)
+        except (LookupError, TypeError):
+            raise _damaged(path, reader.line) from None
+    history.update_records()
+    history.unknown_events = reader.unknown
+    return history, reader.whole
 
 
 def read_events(path: Path) -> Iterator[Event]:
-    return (line.event for line in _lines(path) if line.event)
+    return _Reader(path).events()
 
 
 def first_run(path: Path) -> RunBegan | None:
     return next((event for event in read_events(path) if isinstance(event, RunBegan)), None)
 
 
-def _lines(path: Path) -> Iterator[_Line]:
-    written_in = None
-    for number, end, record in _records(path):
-        if isinstance(record, dict) and record.get("event") == HEADER_EVENT:
-            written_in = _format_of(record, path)
-            yield _Line(number, end)
-            continue
-        if written_in is None:
-            raise _foreign(path)
-        try:
-            event = decode_event(record, written_in)
-        except (LookupError, TypeError, ValueError, AttributeError):
-            raise _damaged(path, number) from None
-        if event is None:
-            yield _Line(number, end, unknown=record["event"])
-        else:
-            yield _Line(number, end, event)
+class _Reader:
+    """One pass through a journal, which knows how far it has come."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.line = 0
+        self.whole = 0  # the end of the last whole line, in bytes
+        self.unknown: set[str] = set()  # the names of the events that this release lacks
+
+    def events(self) -> Iterator[Event]:
+        written_in = None
+        for record in self._records():
+            if type(record) is dict and record.get("event") == HEADER_EVENT:
+                written_in = _format_of(record, self._path)
+                continue
+            if written_in is None:
+                raise _foreign(self._path)
+            try:
+                event = decode_event(record, written_in)
+            except (LookupError, TypeError, ValueError, AttributeError):
+                raise _damaged(self._path, self.line) from None
+            if event is None:
+                self.unknown.add(record["event"])
+            else:
+                yield event
+
+    def _records(self) -> Iterator[Value]:
+        """Gives each whole line's JSON. Only the last lines may be torn."""
+        end = 0
+        first_torn = None
+        for line in _raw_lines(self._path):
+            self.line += 1
+            end += len(line)
+            record = _parse(line)
+            if record is not None:
+                if first_torn:
+                    raise _damaged(self._path, first_torn)
+                self.whole = end
+                yield record
+            elif self.line == 1 and not _is_torn_header(line):
+                raise _foreign(self._path)
+            elif line.strip() and not first_torn:
+                first_torn = self.line
 
 
 def _format_of(header: Table, path: Path) -> int:
@@ -79,26 +99,9 @@ def _format_of(header: Table, path: Path) -> int:
     return version
 
 
-def _records(path: Path) -> Iterator[tuple[int, int, Value]]:
-    """Gives each whole line's number, end and JSON. Only the last lines may be torn."""
-    end = 0
-    first_torn = None
-    for number, line in enumerate(_raw_lines(path), 1):
-        end += len(line)
-        record = _parse(line)
-        if record is not None:
-            if first_torn:
-                raise _damaged(path, first_torn)
-            yield number, end, record
-        elif number == 1 and not _is_torn_header(line):
-            raise _foreign(path)
-        elif line.strip() and not first_torn:
-            first_torn = number
-
-
 def _raw_lines(path: Path) -> Iterator[bytes]:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=_BUFFER_BYTES) as file:
             yield from file
     except (FileNotFoundError, NotADirectoryError):
         return
@@ -110,6 +113,10 @@ def _raw_lines(path: Path) -> Iterator[bytes]:
 def _parse(line: bytes) -> Value:
     if not line.endswith(b"\n"):
         return None
+    try:
+        return from_json(line)  # it is twice as quick, and keeps one copy of a text that recurs
+    except ValueError:
+        pass  # it refuses a lone surrogate, which stands for a raw byte in a path or a log
     try:
         return json.loads(line)
     except (ValueError, RecursionError):

@@ -11,14 +11,14 @@ from __future__ import annotations
 import dataclasses
 import io
 import json
-import sys
 from collections.abc import Callable, Iterable
+from operator import itemgetter
 
 import jsonlines
 
 from mpisweep.base.status import Status
 from mpisweep.base.values import Table
-from mpisweep.history.events import EVENTS, Event
+from mpisweep.history.events import EVENTS, Event, Launched
 
 FORMAT = 1
 HEADER_EVENT = "journal"
@@ -28,7 +28,9 @@ HEADER_START = b'{"event":"journal"'
 MIGRATIONS: dict[int, Callable[[Table], Table]] = {}
 
 _NAMES = {kind: name for name, kind in EVENTS.items()}
-_FIELDS = {name: {f.name for f in dataclasses.fields(kind)} for name, kind in EVENTS.items()}
+_FIELDS = {name: [f.name for f in dataclasses.fields(kind)] for name, kind in EVENTS.items()}
+_VALUES_OF = {name: itemgetter(*fields) for name, fields in _FIELDS.items() if len(fields) > 1}
+_STATUSES = {status.value: status for status in Status}
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
@@ -37,8 +39,13 @@ def encode_header() -> bytes:
 
 
 def encode_events(events: Iterable[Event], time: float) -> bytes:
-    records = ({"event": _NAMES[type(event)], **vars(event), "time": time} for event in events)
-    return _as_lines(records)
+    return _as_lines(_as_record(event, time) for event in events)
+
+
+def _as_record(event: Event, time: float) -> Table:
+    name = _NAMES[type(event)]
+    fields = {key: getattr(event, key) for key in _FIELDS[name]}
+    return {"event": name, **fields, "time": time}
 
 
 def _as_lines(records: Iterable[Table]) -> bytes:
@@ -49,24 +56,23 @@ def _as_lines(records: Iterable[Table]) -> bytes:
 
 def decode_event(record: Table, written_in: int) -> Event | None:
     """Gives the event that a record of that format holds, or None if this release lacks it."""
-    for version in range(written_in, FORMAT):
-        record = MIGRATIONS[version](record)
+    if written_in < FORMAT:
+        for version in range(written_in, FORMAT):
+            record = MIGRATIONS[version](record)
     name = record["event"]
     if name not in EVENTS and name.isidentifier():
         return None
-    for key in record.keys() - _FIELDS[name]:
-        del record[key]
-    if "status" in record:
-        record["status"] = Status(record["status"])
-    if name == "launched":
-        _share_texts(record)
-    return EVENTS[name](**record)
+    if "status" in record and "status" in _FIELDS[name]:
+        record["status"] = _STATUSES[record["status"]]
+    try:
+        event = EVENTS[name](*_VALUES_OF[name](record))  # much quicker than by name
+    except KeyError:  # an earlier release wrote fewer fields
+        event = EVENTS[name](**{key: record[key] for key in _FIELDS[name] if key in record})
+    if type(event) is Launched:
+        _check_texts(event)
+    return event
 
 
-def _share_texts(launched: Table) -> None:
-    """Saves memory: the same few words, in every launch, would be most of a large history."""
-    for key in ("command", "hosts"):
-        if key in launched:
-            launched[key] = [sys.intern(word) for word in launched[key]]
-    versions = launched.get("versions", {})
-    launched["versions"] = {sys.intern(k): sys.intern(str(v)) for k, v in versions.items()}
+def _check_texts(launched: Launched) -> None:
+    """Raises `TypeError` unless these are all text, so that damage is shown with its line."""
+    "".join([*launched.command, *launched.hosts, *launched.versions.keys()])

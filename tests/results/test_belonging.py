@@ -89,6 +89,7 @@ def test_a_repeat_on_other_hardware_is_not_averaged(tmp_path):
     done = simulated(plan, lambda _, launch: Fate("ok", [1, 2, 90][launch.repeat]))
     [record] = done.history.current()
     record.runs[2].launched = replace(record.runs[2].launched, hardware="slow")
+    record.update()
     assert (record.metrics, record.launched.hardware) == ({"t": 1.5}, "gpu")
     assert record.notes == ["1 run(s) on other hardware are left out"]
 

@@ -33,6 +33,7 @@ def _results(label, runs_of_trials):
         for repeat, value in enumerate(values):
             ended = Ended(str(n), 1, Status.OK, "", "", metrics={"t": value})
             record.runs[repeat] = Run(launched, ended)
+        record.update()
         records.append(record)
     return Results(label, "", plan, records, [])
 
