@@ -85,7 +85,7 @@ def _open_output(job: Job, rank: Channel) -> Output:
     if job.launcher.starts_workers and job.devices > 1:
         workers = job.devices
     try:
-        return Output(job.log, workers)
+        return Output(job.log, workers, job.log_copy)
     except OSError as error:
         rank.send(LogFailed(error.strerror or str(error)))
         rank.send(CleanedUp())

@@ -66,6 +66,7 @@ class Job:
     placed: frozenset[str] = frozenset()  # variables that a resident process needn't share with it
     scratch: str = ""  # a temporary folder for torchrun, which the guardian makes and removes
     notes: str = ""  # begins the paths at which the guardian notes the job's leftovers
+    log_copy: str = ""  # an empty file that gets all that the log gets, for the trial to read
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,36 @@ class _Stream:
     partial: bytes = b""
 
 
+@dataclass
+class _LogCopy:
+    """A copy of the log in the trainer's folder, until the trainer removes it or writes to it.
+
+    It is opened for each write, because NFS won't remove a folder in which a file is open.
+    """
+
+    path: str  # empty if there is none
+    size: int = 0
+
+    def append(self, data: bytes) -> None:
+        if self.path and not self._try_to_append(data):
+            self.path = ""
+
+    def _try_to_append(self, data: bytes) -> bool:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            with open(os.open(self.path, flags), "ab") as file:
+                if file.tell() != self.size:
+                    return False
+                self.size += file.write(data)
+        except OSError:
+            return False
+        return True
+
+
 class Output:
     """A job's pipes, and the log into which the guardian copies them."""
 
-    def __init__(self, log: str, workers: int) -> None:
+    def __init__(self, log: str, workers: int, log_copy: str = "") -> None:
         """`workers` is how many get a pipe of their own, beside the launcher's."""
         self.error = ""  # why the log can't be written
         self.held_back = False  # output has come that is not a whole line yet
@@ -62,6 +88,7 @@ class Output:
             self._streams[reading] = _Stream(label.encode())
             self.writing_ends.append(writing)
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._log_copy = _LogCopy(log_copy)
 
     @property
     def pipes(self) -> list[int]:
@@ -120,6 +147,7 @@ class Output:
             self._write(stream.prefix + lines.replace(b"\n", b"\n" + stream.prefix) + b"\n")
 
     def _write(self, data: bytes) -> None:
+        self._log_copy.append(data)
         try:
             while data and not self.error:
                 data = data[os.write(self._log, data) :]

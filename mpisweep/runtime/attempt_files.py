@@ -11,18 +11,15 @@ from mpisweep.host import torchrun
 from mpisweep.host.environment import MARKER
 from mpisweep.planning.launch_values import differs_by_node, per_node_files
 from mpisweep.planning.render import Request
+from mpisweep.runtime.early_copies import fill_copy, has_copy, make_copies
 from mpisweep.runtime.launch_context import LaunchContext
 from mpisweep.runtime.open_rendezvous import marked_command, marked_request, names_rendezvous
 from mpisweep.scheduler.messages import Launch
 from mpisweep.store import script
-from mpisweep.store.attempts import link_files, make_folders, write_file, write_text
+from mpisweep.store.attempts import make_folders, write_file, write_text
 from mpisweep.store.script import Command, Repeat, repeat_script
 
 _DEEPSPEED = {"deepspeed", "ds", "deepspeed.launcher.runner"}
-
-# A script that reads every node's log while it runs names them so. DynaPipe's does, and its text
-# is part of its trials' ids. A pattern can't create a file, so it isn't the trainer's own log.
-_ALL_LOGS = "/node*.log"
 
 
 def write_shared(context: LaunchContext, launch: Launch, hosts: list[str]) -> None:
@@ -42,8 +39,7 @@ def write_shared(context: LaunchContext, launch: Launch, hosts: list[str]) -> No
     for name, content in request.files.items():
         if name not in per_node:
             write_file(attempt, name, content, node_rank=None)
-    if _reads_logs(request):
-        link_files(attempt, map(attempt.log, range(len(hosts))))
+    make_copies(attempt, request, len(hosts))
 
 
 def write_own(
@@ -89,13 +85,11 @@ def write_own(
         files=files,
         out=context.folder.root,
         checkpoints=context.checkpoints(launch),
-        reads_logs=_reads_logs(request),
+        reads_logs=has_copy(attempt, attempt.log(node_rank)),
+        copied=[path for path in (attempt.hostfile, attempt.script()) if has_copy(attempt, path)],
     )
     write_text(attempt.script(node_rank), repeat_script(repeat, context.secrets))
-
-
-def _reads_logs(request: Request) -> bool:
-    return any(_ALL_LOGS in text for text in (*request.command, *request.files.values()))
+    fill_copy(attempt, attempt.script(node_rank))
 
 
 def _hostfile_has_slots(form: str, command: list[str]) -> bool:

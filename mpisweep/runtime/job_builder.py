@@ -19,6 +19,7 @@ from mpisweep.host.buffering import line_buffered
 from mpisweep.host.jobs import Job, Process, Rendezvous
 from mpisweep.planning.render import Request
 from mpisweep.runtime.attempt_files import write_own
+from mpisweep.runtime.early_copies import has_copy
 from mpisweep.runtime.inner_launchers import TRACES, could_multiply
 from mpisweep.runtime.launch_context import LaunchContext, runnable
 from mpisweep.scheduler.messages import Launch
@@ -69,9 +70,15 @@ class JobBuilder:
         write_own(self.context, launch, node_rank, request, commands)
         if launch.launcher.first_node_only and node_rank > 0:
             processes = []  # the node is only held for the first node's launcher
+        attempt = self.context.folder.new_attempt(launch.folder)
+        log = attempt.log(node_rank)
+        log_copy = ""
+        if has_copy(attempt, log):
+            log_copy = str(attempt.copy_of(log))
         return Job(
             processes,
-            log=str(self.context.folder.new_attempt(launch.folder).log(node_rank)),
+            log=str(log),
+            log_copy=log_copy,
             devices=devices,
             launcher=launch.launcher,
             rendezvous=rendezvous,

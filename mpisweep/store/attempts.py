@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import os
 import uuid
-from collections.abc import Iterable
 from pathlib import Path
 
 from mpisweep.store.paths import AttemptFolder
@@ -18,7 +17,7 @@ def make_folders(attempt: AttemptFolder) -> None:
     """Makes both folders empty. What is there has no line in the journal, and is moved aside."""
     if attempt.root.is_dir():
         for path in attempt.linked_files():  # or they would come to show the new attempt's
-            link = attempt.root / path.name
+            link = attempt.copy_of(path)
             if link.is_symlink():
                 link.unlink()
     suffix = f".unrecorded-{uuid.uuid4().hex[:6]}"
@@ -44,17 +43,14 @@ def write_text(path: Path, content: str) -> None:
 
 
 def link_runner_files(attempt: AttemptFolder) -> None:
-    """Shows an ended attempt's logs, samples and scripts in `trial_dir`, as far as it can."""
+    """Shows an ended attempt's logs, samples and scripts in `trial_dir`, under free names."""
     if attempt.has_old_layout:
         return
     with contextlib.suppress(OSError):
         attempt.root.mkdir(exist_ok=True)  # the trainer may have deleted it
-        link_files(attempt, attempt.linked_files())
-
-
-def link_files(attempt: AttemptFolder, paths: Iterable[Path]) -> None:
-    """Links some of the runner's files into `trial_dir`, under each name that is still free."""
-    to_runner = os.path.relpath(os.path.realpath(attempt.runner), os.path.realpath(attempt.root))
-    for path in paths:
-        with contextlib.suppress(OSError):  # the name is taken, or the file system has no links
-            (attempt.root / path.name).symlink_to(Path(to_runner, path.name))
+        to_runner = os.path.relpath(
+            os.path.realpath(attempt.runner), os.path.realpath(attempt.root)
+        )
+        for path in attempt.linked_files():
+            with contextlib.suppress(OSError):  # the name is taken, or there can be no links
+                attempt.copy_of(path).symlink_to(Path(to_runner, path.name))

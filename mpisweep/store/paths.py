@@ -125,6 +125,10 @@ class AttemptFolder:
         """Gives the runner's copy of what `file` gives."""
         return self.originals / _file_name(name, node_rank)
 
+    def copy_of(self, path: Path) -> Path:
+        """Gives the place in `root` for a copy of one of the runner's files, or a link to it."""
+        return self.root / path.name
+
     def linked_files(self) -> list[Path]:
         """Lists the runner's files that an ended attempt also shows in `root`."""
         found = [self.hostfile, self.samples]

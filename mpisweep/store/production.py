@@ -55,7 +55,10 @@ def _script(recorded: Recorded, title: str, nodes: int, out: Path) -> str:
     elif len(recorded.hosts.splitlines()) > 1:  # the command starts the other nodes' parts
         lines.append("master_addr=${2:-$(awk '{print $1; exit}' \"$hostfile\")}")
     lines += _place_files(recorded.files)
-    if any("/node*.log" in text for text in (*recorded.parts, *recorded.files.values())):
+    if recorded.reads_hosts:
+        lines.append('cat "$hostfile" > "$trial_dir/hosts.part$node_rank"')
+        lines.append('mv -f "$trial_dir/hosts.part$node_rank" "$trial_dir/hosts.txt"')
+    if recorded.reads_logs:
         lines += KEEP_LOG
     lines.append('cd "$work_dir"')
     if len(recorded.parts) == 1:

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from mpisweep.base.errors import Place, input_error
 from mpisweep.base.secrets import Secrets
+from mpisweep.store.mentions import Mention, mentions
 from mpisweep.store.paths import AttemptFolder, OutputFolder
-from mpisweep.store.script import ADDR_MARK, PORT_MARK
+from mpisweep.store.script import ADDR_MARK, KEEP_LOG, PORT_MARK
 
 MARK = "@mpisweep:"  # in a file, `@mpisweep:NAME@` stands for the variable NAME of `run.sh`
 _CD = '\ncd "$work_dir"\n'
@@ -30,6 +31,8 @@ class Recorded:
     parts: list[str]  # the shell text of each node, or one for all
     files: dict[str, str]
     hosts: str
+    reads_logs: bool  # whether the trial looks for its own output in `trial_dir`
+    reads_hosts: bool  # and for the hostfile
 
 
 def read_recorded(folder: OutputFolder, name: str, nodes: int, secrets: Secrets) -> Recorded:
@@ -57,7 +60,10 @@ def read_recorded(folder: OutputFolder, name: str, nodes: int, secrets: Secrets)
     }
     cwd = shlex.split(_found(r"^(?:work_dir=|cd )(.+)", first, attempt))[0]
     parts = [_part(script, stand_ins) for script in scripts]
-    return Recorded(cwd, port, parts, files, _read(attempt.hostfile))
+    named = mentions("\n".join([*parts, *files.values()]))
+    reads_logs = Mention.LOGS in named or "\n".join(KEEP_LOG) in first
+    reads_hosts = f"\nplace {attempt.hostfile.name} <" in first
+    return Recorded(cwd, port, parts, files, _read(attempt.hostfile), reads_logs, reads_hosts)
 
 
 def _read(path: Path) -> str:
@@ -116,6 +122,7 @@ def _part(script: str, stand_ins: dict[str, str]) -> str:
     else:
         part = script.partition("\ncd ")[2].partition("\n")[2]
     part = part.replace('"$runner_dir"/hosts.txt', '"$hostfile"')
+    part = part.replace(""""$runner_dir"'/hosts.txt""", """"$hostfile"'""")  # within a longer word
     part = part.replace('"$out_dir"/caches', '"$caches"')
     part = _SHELL_PIECE.sub(lambda piece: _with_variables(piece[0], stand_ins), part)
     return _DEVICES.sub(r'export \1="${\1:-\2}"', part)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -118,6 +118,7 @@ class Repeat:
     out: Path  # the output folder
     checkpoints: Path
     reads_logs: bool = False  # whether the trial looks for its own output in `trial_dir`
+    copied: Sequence[Path] = ()  # the runner's other files that it looks for there
 
     @property
     def moves_with_cwd(self) -> bool:
@@ -222,6 +223,8 @@ def _prepare_trial_dir(repeat: Repeat, secrets: Secrets) -> list[str]:
             lines += [f"text={_word(content, repeat, secrets)}", f'printf %s "$text" | {place}']
         else:
             lines.append(f'{place} < "$runner_dir"/{shlex.quote(str(originals / name))}')
+    for path in repeat.copied:
+        lines.append(f'place {path.name} < "$runner_dir"/{path.name}')
     if repeat.reads_logs:
         lines += KEEP_LOG
     return lines

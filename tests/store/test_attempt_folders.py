@@ -14,7 +14,8 @@ HABITS = {
     "tidy": ":",
     "empties": 'rm -rf "$1"; mkdir "$1"',
     "deletes": 'rm -rf "$1"',
-    "collides": f'for name in {" ".join(NAMES)}; do echo "step 9 loss 99" > "$1/$name"; done',
+    # The names are in a file that mpisweep doesn't read, so the trial gets no copies.
+    "collides": 'for name in $(cat names); do echo "step 9 loss 99" > "$1/$name"; done',
 }
 TRAINER = """
 cat "$2" >> inputs.txt || exit 1
@@ -26,6 +27,7 @@ echo "step 2 loss 2"
 
 def write_sweep(sweep, reduce):
     (sweep.folder / "train.sh").write_text(TRAINER)
+    (sweep.folder / "names").write_text(" ".join(NAMES))
     return sweep.write(
         params={"habits": HABITS},
         grid={"case": list(HABITS)},
@@ -123,20 +125,6 @@ def test_each_node_gets_its_wiped_files_back_and_the_printed_script_is_ours(swee
     shutil.rmtree(trial_dir)
     done = run_script(printed, cwd=sweep.folder)
     assert sorted(done.stdout.splitlines()) == ["loss 1", "loss 1", "node 0", "node 1"]
-
-
-def test_a_script_that_reads_all_logs_by_their_pattern_sees_them_while_it_runs(sweep):
-    script = ["echo ready", "until grep -qs '^ready' ${trial_dir}/node*.log; do sleep 0.05; done"]
-    sweep.write(
-        launcher="node",
-        command=["sh", "${file('go.sh')}"],
-        files={"go.sh": {"$text": script}},
-        watch={"timeout": 120},
-    )
-    sweep.run()
-    [row] = sweep.rows()
-    assert row["status"] == "ok"
-    assert run_script("repeat.sh", cwd=row["dir"]).stdout == "ready\n"
 
 
 def test_folders_that_the_journal_does_not_know_are_moved_aside(tmp_path):
