@@ -42,5 +42,6 @@ nav:
       - reference/failures.md
       - reference/performance.md
       - reference/tested.md
+      - reference/comparison.md
   - Internals:
       - internals/architecture.md
