@@ -31,8 +31,7 @@ from mpisweep.cli import (
     stop,
 )
 from mpisweep.cli import status as status_command
-from mpisweep.report.errors import show_errors
-from mpisweep.report.streams import drop_if_unwritable
+from mpisweep.report.streams import drop_if_unwritable, show_errors
 
 # A large sweep is millions of long-lived objects, which the default would walk again and again.
 GC_THRESHOLDS = (200_000, 20, 100)

@@ -14,7 +14,7 @@ from mpisweep.doctor.device_table import device_lines
 from mpisweep.doctor.node_checks import NOT_SHARED, Finding, Outcome
 from mpisweep.hardware import cpus
 from mpisweep.hardware.machine import Machine
-from mpisweep.report.errors import show_errors
+from mpisweep.report.streams import show_errors
 from mpisweep.runtime import allocation
 
 _RENDEZVOUS = Place("rendezvous")

@@ -23,7 +23,7 @@ from mpisweep.host.logs import read_log
 from mpisweep.host.process import JobProcesses
 from mpisweep.host.starter import Starter
 from mpisweep.host.warm_checks import warm_request
-from mpisweep.runtime.job_builder import device_variables, gloo_variables, rank_variables
+from mpisweep.runtime.job_builder import device_variables, gloo_variables, process_variables
 from mpisweep.spec.launchers import Launcher
 from mpisweep.store.lease import Lease, Owner, sees_lease
 from mpisweep.store.paths import OutputFolder
@@ -112,9 +112,7 @@ class AllReduce:
         if machine.accelerators:
             accelerator = machine.accelerators.kind
             env |= device_variables(machine.accelerators, range(count), env)
-        envs = [env]
-        if launcher.forks_each_process:
-            envs = [env | rank_variables(rendezvous, count, rank) for rank in range(count)]
+        envs = [env | own for own in process_variables(launcher, rendezvous, count)]
         processes = [Process([sys.executable, "-m", worker.__name__], own) for own in envs]
         job = Job(processes, str(log), count, launcher, rendezvous)
         self._processes = JobProcesses(starter, job, warm_request(job, None, accelerator))

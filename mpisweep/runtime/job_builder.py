@@ -23,6 +23,7 @@ from mpisweep.runtime.early_copies import has_copy
 from mpisweep.runtime.inner_launchers import TRACES, could_multiply
 from mpisweep.runtime.launch_context import LaunchContext, runnable
 from mpisweep.scheduler.messages import Launch
+from mpisweep.spec.launchers import Launcher
 from mpisweep.store.script import Command
 
 _CACHES = {
@@ -51,13 +52,9 @@ class JobBuilder:
         rendezvous = Rendezvous(
             launch.values["nodes"], node_rank, launch.master_addr, launch.master_port
         )
-        if launch.launcher.forks_each_process:
-            own_variables = [rank_variables(rendezvous, devices, rank) for rank in range(devices)]
-        else:
-            own_variables = [{}]
         processes = []
         commands = []
-        for local_rank, own in enumerate(own_variables):
+        for local_rank, own in enumerate(process_variables(launch.launcher, rendezvous, devices)):
             request = self.context.request(launch, node_rank, local_rank)
             command = Command(runnable(request.command), {**shared, **own, **request.env})
             cpus = tuple(itertools.chain.from_iterable(bound[local_rank]))
@@ -159,7 +156,16 @@ def _slot_variables(request: Request, machine: Machine) -> frozenset[str]:
     return frozenset(names - request.env.keys())
 
 
-def rank_variables(rendezvous: Rendezvous, count: int, local_rank: int) -> dict[str, str]:
+def process_variables(
+    launcher: Launcher, rendezvous: Rendezvous, devices: int
+) -> list[dict[str, str]]:
+    """Gives the variables that set apart each of the processes that a node starts itself."""
+    if not launcher.forks_each_process:
+        return [{}]
+    return [_rank_variables(rendezvous, devices, rank) for rank in range(devices)]
+
+
+def _rank_variables(rendezvous: Rendezvous, count: int, local_rank: int) -> dict[str, str]:
     """Gives what torchrun would set, with `count` processes on each node."""
     rank = rendezvous.node_rank * count + local_rank
     world_size = rendezvous.nodes * count

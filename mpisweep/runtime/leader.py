@@ -12,33 +12,24 @@ import math
 import os
 import sys
 import time
-import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
-from mpisweep import __version__
 from mpisweep.base.errors import InputError, Place, input_error
 from mpisweep.base.status import ExitStatus
-from mpisweep.cluster.walltime import time_left
-from mpisweep.history.events import Ended, Event, Launched, Measured, RunBegan
-from mpisweep.history.replay import History
-from mpisweep.metrics.matching import SlowPattern
+from mpisweep.history.events import Ended, Event
 from mpisweep.report.console import Console
 from mpisweep.results.stale import stale_warnings
 from mpisweep.runtime.adopt import adopt
+from mpisweep.runtime.chores import Chores
 from mpisweep.runtime.code_watch import CodeWatch
-from mpisweep.runtime.export import export_attempt
-from mpisweep.runtime.launch_context import LaunchContext
+from mpisweep.runtime.launches import Launches
 from mpisweep.runtime.options import Options
 from mpisweep.runtime.prepare import Prepared
 from mpisweep.runtime.recorder import Recorder
 from mpisweep.runtime.remeasure import remeasure
-from mpisweep.runtime.sources import read_series
+from mpisweep.runtime.run_start import find_walltime, launch_context, run_began
 from mpisweep.runtime.steering import Steering
 from mpisweep.scheduler.coordinator import Coordinator
-from mpisweep.scheduler.curve_stop import curve_metrics
-from mpisweep.scheduler.early_stop import watched
-from mpisweep.scheduler.log_scanner import slow_pattern_cause
 from mpisweep.scheduler.messages import (
     AttemptKey,
     Finish,
@@ -51,8 +42,6 @@ from mpisweep.scheduler.messages import (
     Stop,
 )
 from mpisweep.scheduler.resume import superseded
-from mpisweep.scheduler.walltime import Walltime
-from mpisweep.store.attempts import link_runner_files
 from mpisweep.store.lease import Lease
 from mpisweep.store.paths import OutputFolder
 
@@ -68,12 +57,10 @@ class Leader:
         self._plan = prepared.plan
         self._folder = prepared.folder
         self._options = options
-        self.context = _launch_context(prepared, options)
-        self._trials = {trial.id: trial for trial in self._plan.trials}
+        self.context = launch_context(self._plan, self._folder, follow=options.follow)
         self._code = CodeWatch(prepared, str(options.sweep), environ)
-        self._launches: dict[AttemptKey, Launch] = {}
+        self._launches = Launches(self.context, self._code)
         self._own_reports: list[Report] = []  # for the next decision
-        self._chores: list[Callable[[], None]] = []
         self._due_at: float | None = -math.inf
         self._recorder: Recorder | None = None
         self._live_display = contextlib.ExitStack()
@@ -87,14 +74,15 @@ class Leader:
         with _write_errors_as_input(self._folder):
             self._recorder = Recorder(self.context, self._lease)
         history = self._recorder.history
-        walltime, warnings = self._find_walltime(started_at)
+        walltime, warnings = find_walltime(self._options, started_at)
         warnings += self._prepared.warnings
         warnings += _superseded_warnings(superseded(self._plan, history))
         self._console = Console(history, self._folder.root)
+        self.chores = Chores(self._plan, self._folder, self._console.say)
         self._coordinator = Coordinator(
-            self._plan, history, self._prepared.search, nodes, self._describe, walltime
+            self._plan, history, self._prepared.search, nodes, self._launches.describe, walltime
         )
-        began = self._run_began(nodes, walltime)
+        began = run_began(self._prepared, self._options, nodes, walltime)
         history.apply(began)
         hardware = self._coordinator.pool.hardware(range(len(nodes)))
         updates = [
@@ -104,7 +92,7 @@ class Leader:
         with _write_errors_as_input(self._folder):
             step = self._coordinator.begin(self._options.rerun, updates)
             self._recorder.begin([began, *step.events])
-        self._link_earlier_attempts(history, step.events)
+        self.chores.after_resuming(history, step.events)
         to_run = self._coordinator.launchable
         warnings += stale_warnings(r for r in history.current() if r.trial.trial not in to_run)
         warnings += self._code.warnings(history, to_run, self._options.rerun)
@@ -118,7 +106,7 @@ class Leader:
         self._recorder.check_journal()
         self._show_journal_warnings()
         self._console.tick()
-        self._own_reports += self._steering.tick(self._launches)
+        self._own_reports += self._steering.tick(self._launches.running)
 
     def is_due(self) -> bool:
         """Tells whether `decide` has to be called even if no node has news."""
@@ -128,7 +116,7 @@ class Leader:
 
     def decide(self, reports: list[Report]) -> list[Order]:
         assert self._recorder is not None
-        reports = [*self._own_reports, *self._with_series(reports)]
+        reports = [*self._own_reports, *self._launches.with_series(reports)]
         self._own_reports = []
         self._console.hear(report for report in reports if isinstance(report, Progress))
         self._steering.hear(reports)
@@ -144,18 +132,8 @@ class Leader:
         if self._recorder.failure:
             return self._without_launches(step.orders)
         if any(isinstance(order, Finish) for order in step.orders):
-            self._chores.append(self._show_summary)
+            self.chores.add(self._show_summary)
         return step.orders
-
-    @property
-    def has_chores(self) -> bool:
-        """Whether slow work is waiting, which is done once the orders have gone out."""
-        return bool(self._chores)
-
-    def do_chores(self) -> None:
-        while self._chores:
-            chore = self._chores.pop(0)
-            chore()
 
     def abandon(self, reason: str) -> None:
         """Records that the job is about to be aborted."""
@@ -170,89 +148,11 @@ class Leader:
             self._recorder = None
         self._lease.release()
 
-    def _find_walltime(self, started_at: float) -> tuple[Walltime | None, list[str]]:
-        """Gives the walltime if there is one, and warnings."""
-        if self._options.walltime_s is not None:
-            return Walltime(started_at, self._options.walltime_s), []
-        seconds, warning = time_left(os.environ)
-        warnings = []
-        if warning:
-            warnings.append(warning)
-        if seconds is None:
-            return None, warnings
-        return Walltime(time.monotonic(), seconds), warnings
-
-    def _run_began(self, nodes: Sequence[NodeInfo], walltime: Walltime | None) -> RunBegan:
-        left_s = None
-        if walltime:
-            left_s = round(walltime.began + walltime.seconds - time.monotonic(), 1)
-        return RunBegan(
-            version=__version__,
-            nodes=len(nodes),
-            devices_per_node=min(node.devices or 1 for node in nodes),
-            cores_per_node=self._prepared.context.cores_per_node,
-            site=self._prepared.context.site,
-            walltime_s=left_s,
-            sweep=os.path.abspath(self._options.sweep),
-            settings=self._plan.secrets.hide(list(self._options.settings)),
-            cwd=os.getcwd(),
-        )
-
-    def _describe(self, event: Launched, launch: Launch) -> tuple[Launched, Launch]:
-        """Adds what the coordinator can't know of a launch: its folder, command and code."""
-        folder = OutputFolder.attempt_name(event.trial, launch.name, event.attempt)
-        launch = replace(launch, folder=folder)
-        self._launches[launch.key] = launch
-        command = []
-        secrets = self._plan.secrets
-        with contextlib.suppress(InputError):  # the nodes will fail the attempt with it
-            request = self.context.request(launch, 0)
-            command = request.command
-            event = replace(event, env=secrets.hide_env(request.env))
-        event = replace(event, folder=folder, command=secrets.hide(command))
-        return self._code.describe(event, command), launch
-
-    def _with_series(self, reports: list[Report]) -> Iterator[Report]:
-        """Reads from the logs what was too long to send, once for each distinct set of steps."""
-        seen = set()
-        for report in reports:
-            if isinstance(report, Reaped) and report.withheld:
-                steps = report.key, report.withheld
-                if steps not in seen:
-                    seen.add(steps)
-                    launch = self._launches[report.key]
-                    node_rank = launch.node_rank(report.node) or 0
-                    try:
-                        withheld = read_series(self.context, launch, node_rank)
-                        report = replace(report, series=report.series | withheld)
-                    except SlowPattern as error:
-                        report = replace(report, phrase=slow_pattern_cause(error))
-            yield report
-
-    def _link_earlier_attempts(self, history: History, events: Sequence[Event]) -> None:
-        """Links the files of the attempts that were closed, adopted or measured on resuming."""
-        for event in events:
-            if isinstance(event, (Ended, Measured)):
-                run = history.records[event.trial].run_of(event.attempt)
-                self._chores.append(functools.partial(self._link, run.launched.folder))
-
-    def _link(self, name: str) -> None:
-        link_runner_files(self._folder.attempt(name))
-
     def _follow_up(self, recorded: list[Event]) -> None:
         for event in recorded:
             if isinstance(event, Ended):
-                launch = self._launches.pop(AttemptKey(event.trial, event.attempt))
-                self._chores.append(functools.partial(self._link, launch.folder))
-                if self._plan.sweep.export:
-                    self._chores.append(functools.partial(self._export, launch))
-
-    def _export(self, launch: Launch) -> None:
-        trial = self._plan.variant(self._trials[launch.key.trial], launch.fallback)
-        try:
-            export_attempt(self._plan, trial, self._folder.attempt(launch.folder))
-        except (OSError, SlowPattern) as error:  # the result itself is safe in the output folder
-            self._console.say(f"warning: {launch.name} can't be exported: {error}")
+                launch = self._launches.running.pop(AttemptKey(event.trial, event.attempt))
+                self.chores.after_attempt(launch)
 
     def _stop_for(self, failure: str) -> None:
         advice = "All that was recorded is kept; mend that, and run again."
@@ -282,23 +182,6 @@ class Leader:
         faults = {pool.nodes[node].host: pool.faults[node] for node in pool.repeat_offenders()}
         self._live_display.close()
         self._console.finish(faults)
-
-
-def _launch_context(prepared: Prepared, options: Options) -> LaunchContext:
-    sweep = prepared.plan.sweep
-    return LaunchContext(
-        recipe=sweep.recipe,
-        names=prepared.plan.names,
-        metrics=sweep.metrics,
-        watch=sweep.watch,
-        secrets=prepared.plan.secrets,
-        folder=prepared.folder,
-        pack=sweep.pack,
-        follow=options.follow,
-        run_token=uuid.uuid4().hex,
-        watched=watched(sweep),
-        curves=curve_metrics(sweep),
-    )
 
 
 @contextlib.contextmanager

@@ -26,8 +26,7 @@ from mpisweep.hardware.machine import Machine
 from mpisweep.hardware.network import Ports
 from mpisweep.host import environment
 from mpisweep.host.starter import Starter
-from mpisweep.report.errors import show_errors
-from mpisweep.report.streams import complain, drop_if_unwritable
+from mpisweep.report.streams import complain, drop_if_unwritable, show_errors
 from mpisweep.runtime import allocation, variables
 from mpisweep.runtime.job_builder import JobBuilder
 from mpisweep.runtime.launch_context import LaunchContext
@@ -234,8 +233,8 @@ class _Rank:
         if self._leader is None:
             return None
         orders = self._leader.decide([report for reports in gathered for report in reports])
-        return orders, self._leader.has_chores
+        return orders, bool(self._leader.chores)
 
     def _do_chores(self) -> None:
         assert self._leader is not None
-        self._leader.do_chores()
+        self._leader.chores.do_all()

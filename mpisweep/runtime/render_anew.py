@@ -14,8 +14,9 @@ from mpisweep.host import environment
 from mpisweep.host.jobs import Rendezvous
 from mpisweep.planning.plan import Plan, Trial
 from mpisweep.runtime.attempt_files import write_own, write_shared
-from mpisweep.runtime.job_builder import rank_variables
-from mpisweep.runtime.launch_context import LaunchContext, runnable
+from mpisweep.runtime.job_builder import process_variables
+from mpisweep.runtime.launch_context import runnable
+from mpisweep.runtime.run_start import launch_context
 from mpisweep.scheduler.messages import AttemptKey, Launch
 from mpisweep.store.paths import OutputFolder
 from mpisweep.store.script import Command
@@ -38,10 +39,7 @@ def changed_trial(plan: Plan, record: Record, ran: Launched, settings: Sequence[
 
 def write_attempt(plan: Plan, trial: Trial, folder: OutputFolder, name: str, cores: int) -> None:
     """Writes all that the nodes would before a launch. `cores` are those of a node."""
-    sweep = plan.sweep
-    context = LaunchContext(
-        sweep.recipe, plan.names, sweep.metrics, sweep.watch, plan.secrets, folder, False, False, ""
-    )
+    context = launch_context(plan, folder)
     nodes, devices = trial.nodes, trial.devices_per_node
     key = AttemptKey(trial.id, 1)
     launch = Launch(key, (range(nodes),), ((0,),), trial.values, trial.name, trial.launcher)
@@ -49,12 +47,9 @@ def write_attempt(plan: Plan, trial: Trial, folder: OutputFolder, name: str, cor
     write_shared(context, launch, [f"CHANGE_ME_HOST_{node}" for node in range(nodes)])
     shared = environment.defaults(os.environ, cores // devices)
     for node in range(nodes):
-        own_variables: list[dict[str, str]] = [{}]
-        if trial.launcher.forks_each_process:
-            rendezvous = Rendezvous(nodes, node, _ADDRESS, _PORT)
-            own_variables = [rank_variables(rendezvous, devices, rank) for rank in range(devices)]
+        rendezvous = Rendezvous(nodes, node, _ADDRESS, _PORT)
         commands = []
-        for local_rank, own in enumerate(own_variables):
+        for local_rank, own in enumerate(process_variables(trial.launcher, rendezvous, devices)):
             request = context.request(launch, node, local_rank)
             commands.append(Command(runnable(request.command), {**shared, **own, **request.env}))
         write_own(context, launch, node, request, commands)

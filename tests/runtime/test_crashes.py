@@ -92,7 +92,7 @@ class Rank0:
         while not any(isinstance(order, Finish) for order in orders):
             running += [order for order in orders if isinstance(order, Launch)]
             orders = leader.decide([outcome_of(running.pop(0))])
-        leader.do_chores()
+        leader.chores.do_all()
 
     def table(self):
         history, _ = read_history(self.folder.journal)

@@ -67,13 +67,13 @@ def test_bad_input_that_rank_0_meets_in_the_loop_ends_the_job_at_once(sweep):
 
 SLOW_EXPORT = """
 import time
-from mpisweep.runtime import leader, loop
+from mpisweep.runtime import chores, loop
 loop._LEADERS_HEAD_START_S = 0
-export = leader.export_attempt
+export = chores.export_attempt
 def slow_export(*given):
     time.sleep(7)
     export(*given)
-leader.export_attempt = slow_export
+chores.export_attempt = slow_export
 """
 
 
