@@ -9,7 +9,6 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mpisweep.base.errors import Place, input_error
 from mpisweep.base.values import Table
@@ -19,19 +18,6 @@ from mpisweep.dynapipe.options import EXPERIMENT, LAYERS, OPTIONS
 EXAMPLE = "mpiexec -n 2 -ppn 1 mpisweep dynapipe --experiment_name gpt_13b_40l_dynapipe_large_grid"
 
 _METAVARS = {bool: "BOOL", int: "N", list: "N,N,..", str: "TEXT"}
-
-
-class _OptionsOnly(argparse.ArgumentParser):
-    """Hands another command's options on to a parser, and drops its positional arguments."""
-
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._parser = parser
-        super().__init__(add_help=False)
-
-    def add_argument(self, *names: str, **how: Any) -> argparse.Action:
-        if names[0].startswith("-"):
-            return self._parser.add_argument(*names, **how)
-        return super().add_argument(*names, **how)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="with --plan: the allocation (default: what runs need)",
     )
 
-    run.add_arguments(_OptionsOnly(parser))
+    run.add_options(parser)
     _add_dynapipe_options(parser)
 
 

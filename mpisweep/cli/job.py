@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mpisweep.base.errors import InputError, Place, input_error
+from mpisweep.base.errors import InputError, Place
 from mpisweep.cli import plan, run
 from mpisweep.runtime.options import RANK_TIMEOUT_S, Options
 
@@ -70,8 +70,9 @@ def main(arguments: argparse.Namespace) -> int:
     from mpisweep.cluster.job_script import Job, script
 
     site, options = _choose_site(run.options(arguments))
-    if site.scheduler is None:
-        _refuse_scheduler_flags(arguments, site)
+    for name in ("account", "queue", "chain"):
+        if getattr(arguments, name):
+            site.require_scheduler(Place(f"--{name}"))
     prepared, warnings = _check_sweep(options, site, arguments.nodes)
     job = Job(
         site=site,
@@ -116,13 +117,6 @@ def _installed_scheduler() -> str | None:
     if shutil.which("qsub"):
         return "pbs"
     return None
-
-
-def _refuse_scheduler_flags(arguments: argparse.Namespace, site: Site) -> None:
-    for name in ("account", "queue", "chain"):
-        if getattr(arguments, name):
-            hint = "Name a site that has one, such as --site slurm or --site pbs."
-            raise input_error(Place(f"--{name}"), f"the site '{site.name}' has no scheduler", hint)
 
 
 def _check_sweep(options: Options, site: Site, nodes: int | None) -> tuple[Prepared, list[str]]:

@@ -185,9 +185,7 @@ def _job_script(
     from mpisweep.cluster.sites import find_site
 
     site = find_site(arguments.site, {}, "")
-    if site.scheduler is None:
-        hint = "Name a site that has one, such as --site slurm or --site pbs."
-        raise input_error(Place("--site"), f"the site '{site.name}' has no scheduler", hint)
+    site.require_scheduler(Place("--site"))
     wanted = Job(
         site=site,
         name=name,

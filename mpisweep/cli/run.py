@@ -45,8 +45,13 @@ def duration(given: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    meaning = "the sweep file: JSON, or YAML by its extension"
+    parser.add_argument("sweep", type=Path, metavar="SWEEP", help=meaning)
+    add_options(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("sweep", type=Path, metavar="SWEEP", help="the sweep file: JSON, or YAML by its extension")
     add("--out", type=Path, metavar="DIR", help="the output folder (default: runs/NAME)")
     add(
         "--set",

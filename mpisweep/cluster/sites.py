@@ -35,6 +35,12 @@ class Site:
     device_memory_gib: float | None = None
     launcher: str | None = None
 
+    def require_scheduler(self, option: Place) -> None:
+        """Refuses an option that means nothing without a scheduler, if the site has none."""
+        if self.scheduler is None:
+            hint = "Name a site that has one, such as --site slurm or --site pbs."
+            raise input_error(option, f"the site '{self.name}' has no scheduler", hint)
+
 
 def built_in() -> list[str]:
     return sorted(path.stem for path in _PROFILES.glob("*.json") if path != _SIGNS)

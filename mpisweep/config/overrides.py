@@ -39,9 +39,10 @@ def apply_overrides(sweep: Sweep, settings: Iterable[str], errors: ErrorCollecto
 def parse_settings(sweep: Sweep, settings: Iterable[str], errors: ErrorCollector) -> Table:
     """Reads settings for a single trial, so a list is a value and no axis."""
     values = {}
+    settable = _settable_names(sweep)
     for setting in settings:
         with errors.catching():
-            name, value = _parse_setting(setting, sweep.space, _settable_names(sweep))
+            name, value = _parse_setting(setting, sweep.space, settable)
             values[name] = value
     return values
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import itertools
+import json
 import re
 from pathlib import Path
 
@@ -31,11 +31,12 @@ def read_text(path: Path, named_by: Place | None = None) -> str:
         message = f"it is larger than {MAX_BYTES >> 20} MiB"
         raise input_error(place, message, "Check that it is the right file.")
     try:
-        return data.decode(_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
+        source = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         place = place.child(f"line {line}")
         raise input_error(place, "this is not UTF-8 text", "Save the file as UTF-8.") from None
+    return source.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_data(path: Path, named_by: Place | None = None) -> str:
@@ -47,18 +48,6 @@ def read_data(path: Path, named_by: Place | None = None) -> str:
     if fenced:
         return fenced[1] + fenced[2]  # every line keeps its number
     return source
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if data[:1] == b"\0":
-        return "utf-16-be"
-    if data[1:2] == b"\0":
-        return "utf-16-le"
-    return "utf-8-sig"
 
 
 def _unreadable(path: Path, named_by: Place | None, error: Exception) -> InputError:

@@ -11,11 +11,11 @@ import psutil
 
 from mpisweep.hardware.cpus import read_setting
 from mpisweep.host import leftovers
+from mpisweep.runtime.allocation import name_hosts
 
 _MPS_FOLDER = "CUDA_MPS_PIPE_DIRECTORY"
 _DEFAULT_MPS_FOLDER = "/tmp/nvidia-mps"
 _NEARLY_FULL = 0.9
-_MAX_HOSTS = 3
 
 
 def find(env: Mapping[str, str]) -> list[str]:
@@ -25,15 +25,12 @@ def find(env: Mapping[str, str]) -> list[str]:
 
 def by_host(hosts: Sequence[str], found: Sequence[Sequence[str]]) -> Iterator[str]:
     """Gives each of the ranks' warnings once, with the hosts that it holds for."""
-    where: dict[str, dict[str, None]] = {}
+    where: dict[str, list[str]] = {}
     for host, warnings in zip(hosts, found, strict=True):
         for warning in warnings:
-            where.setdefault(warning, {})[host] = None
+            where.setdefault(warning, []).append(host)
     for warning, affected in where.items():
-        names = ", ".join(list(affected)[:_MAX_HOSTS])
-        if len(affected) > _MAX_HOSTS:
-            names += f" and {len(affected) - _MAX_HOSTS} more"
-        yield f"{names}: {warning}"
+        yield f"{name_hosts(affected)}: {warning}"
 
 
 def _stale_locks(env: Mapping[str, str]) -> Iterator[str]:

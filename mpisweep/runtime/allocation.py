@@ -170,11 +170,14 @@ def _positions(keys: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
         seen[key] += 1
 
 
-def name_hosts(hosts: Sequence[str]) -> str:
-    names = list(dict.fromkeys(hosts))
-    listed = ", ".join(names[:_MAX_NAMED])
-    if len(names) > _MAX_NAMED:
-        listed += f" and {len(names) - _MAX_NAMED} more"
+def name_hosts(hosts: Iterable[str]) -> str:
+    return first_few(list(dict.fromkeys(hosts)), _MAX_NAMED)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        listed += f" and {len(names) - most} more"
     return listed
 
 

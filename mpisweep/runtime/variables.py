@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from mpisweep.comm.world import World
 from mpisweep.host import environment
 from mpisweep.host.node_variables import NodeVariables, given_to_rank, lacks_tmpdir, make_tmpdir
-from mpisweep.runtime.allocation import name_hosts
+from mpisweep.runtime.allocation import first_few, name_hosts
 
 _MAX_NAMED = 20
 
@@ -54,9 +54,7 @@ def settle(
 def _warnings(nodes: Sequence[_Faults], only_looking: bool) -> Iterator[str]:
     if odd_hosts := [node.host for node in nodes if node.differing]:
         names = sorted({name for node in nodes for name in node.differing})
-        listed = ", ".join(names[:_MAX_NAMED])
-        if len(names) > _MAX_NAMED:
-            listed += f" and {len(names) - _MAX_NAMED} more"
+        listed = first_few(names, _MAX_NAMED)
         yield (
             f"variables differ between {nodes[0].host} and {name_hosts(odd_hosts)}: {listed}. "
             "If the trainer reads one, set or unset it in the sweep's `env`."

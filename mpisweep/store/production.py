@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from mpisweep.store.recorded import MARK, Recorded
-from mpisweep.store.script import KEEP_LOG, PLACE_FILES, WAIT_FOR_PARTS
+from mpisweep.store.script import KEEP_LOG, PLACE_FILES, start_all_nodes
 
 _FOLDERS = """\
 here=$(dirname "$(readlink -f "$0")")
@@ -51,7 +51,8 @@ def _script(recorded: Recorded, title: str, nodes: int, out: Path) -> str:
     if any('"$out_dir"' in part for part in recorded.parts):
         lines.append(f"out_dir={shlex.quote(str(out))} # the command names your files in it")
     if nodes > 1:
-        lines += _start_all_nodes(nodes)
+        loop = f'for node in $(seq 0 {nodes - 1}); do sh "$0" "$node" & parts="$parts $!"; done'
+        lines += start_all_nodes(nodes, [loop])
     elif len(recorded.hosts.splitlines()) > 1:  # the command starts the other nodes' parts
         lines.append("master_addr=${2:-$(awk '{print $1; exit}' \"$hostfile\")}")
     lines += _place_files(recorded.files)
@@ -66,17 +67,6 @@ def _script(recorded: Recorded, title: str, nodes: int, out: Path) -> str:
     cases = [f"{node})\n{part};;" for node, part in enumerate(recorded.parts)]
     other = f'*) echo "NODE_RANK must be below {nodes}" >&2; exit 2'
     return "\n".join([*lines, "case $node_rank in", *cases, other, "esac\n"])
-
-
-def _start_all_nodes(nodes: int) -> list[str]:
-    return [
-        f"# Run this on each of {nodes} nodes. With no argument, all their parts run here.",
-        "if [ $# -eq 0 ]; then",
-        "  parts=",
-        f'  for node in $(seq 0 {nodes - 1}); do sh "$0" "$node" & parts="$parts $!"; done',
-        *(f"  {line}" for line in WAIT_FOR_PARTS),
-        "fi",
-    ]
 
 
 def _place_files(files: dict[str, str]) -> list[str]:

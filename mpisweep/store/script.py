@@ -25,7 +25,7 @@ PORT_MARK = 7_391_846_205_518_273
 
 # A failure or a signal ends all parts: sh starts them deaf to Ctrl-C, and they would wait for a
 # lost peer.
-WAIT_FOR_PARTS = """\
+_WAIT_FOR_PARTS = """\
 trap 'kill $parts 2>/dev/null || :; wait' EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM HUP
@@ -162,7 +162,7 @@ def repeat_script(repeat: Repeat, secrets: Secrets) -> str:
         ]
     lines += _CHOOSE_FOLDER
     if repeat.nodes > 1:
-        lines += _start_all_nodes(repeat)
+        lines += start_all_nodes(repeat.nodes, _repeat_each_node(repeat.nodes))
     lines += [*_prepare_trial_dir(repeat, secrets), 'cd "$work_dir"']
     if len(repeat.commands) == 1:
         lines += _run(repeat.commands[0], repeat, secrets)
@@ -170,7 +170,7 @@ def repeat_script(repeat: Repeat, secrets: Secrets) -> str:
         lines.append("parts=")
         for command in repeat.commands:
             lines += ["(", *_run(command, repeat, secrets), ') & parts="$parts $!"']
-        lines += WAIT_FOR_PARTS
+        lines += _WAIT_FOR_PARTS
     return "\n".join(lines) + "\n"
 
 
@@ -194,17 +194,22 @@ def _find_folders(repeat: Repeat) -> list[str]:
     return lines
 
 
-def _start_all_nodes(repeat: Repeat) -> list[str]:
+def start_all_nodes(nodes: int, loop: list[str]) -> list[str]:
+    """Gives the lines that run every node's part here. `loop` starts them, and fills `parts`."""
     return [
-        f"# Run this on each of {repeat.nodes} nodes. With no argument, all their parts run here.",
+        f"# Run this on each of {nodes} nodes. With no argument, all their parts run here.",
         "if [ $# -eq 0 ]; then",
-        "  parts=",
-        f"  for node in $(seq 0 {repeat.nodes - 1}); do",
-        '    mkdir -p "$repeat_dir/started/$node"',
-        '    sh "$runner_dir/repeat.sh" "$node" 127.0.0.1 "" "$repeat_dir" & parts="$parts $!"',
-        "  done",
-        *(f"  {line}" for line in WAIT_FOR_PARTS),
+        *(f"  {line}" for line in ["parts=", *loop, *_WAIT_FOR_PARTS]),
         "fi",
+    ]
+
+
+def _repeat_each_node(nodes: int) -> list[str]:
+    return [
+        f"for node in $(seq 0 {nodes - 1}); do",
+        '  mkdir -p "$repeat_dir/started/$node"',
+        '  sh "$runner_dir/repeat.sh" "$node" 127.0.0.1 "" "$repeat_dir" & parts="$parts $!"',
+        "done",
     ]
 
 
