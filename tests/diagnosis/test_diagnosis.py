@@ -7,7 +7,6 @@ import pickle
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -271,10 +270,15 @@ def test_memory_is_bounded() -> None:
 @pytest.mark.parametrize(
     "unit", ["a", "a.", " ", "1", "cuda error ", "[", "step ", "Error: ", "'/", "0: "]
 )
-def test_long_lines_are_cheap(unit: str) -> None:
-    line = unit * (65_000 // len(unit))
-    began = time.process_time()
-    answers(
-        read(traceback(line), traceback(f"RuntimeError: {line}"), f"{line} ERROR\n", f"{line}\n")
-    )
-    assert time.process_time() - began < 1
+def test_only_the_ends_of_a_long_line_are_read(unit: str) -> None:
+    """That bounds what any pattern can cost, however long the line is."""
+
+    def answers_to(line: str) -> list[Cause | None]:
+        blocks = traceback(line), traceback(f"RuntimeError: {line}"), f"{line} ERROR\n", f"{line}\n"
+        return answers(read(*blocks))
+
+    half = unit * (32_000 // len(unit))
+    blank = "x" * len(OOM)
+    assert answers_to(f"{half} {OOM} {half}") == answers_to(f"{half} {blank} {half}")
+    assert status(read(traceback(f"RuntimeError: {half} {OOM}")).cause(1)) == "oom"
+    assert status(read(traceback(f"{OOM} {half}")).cause(1)) == "oom"
