@@ -30,18 +30,38 @@ nav:
       - how-to/measuring.md
       - how-to/edits.md
       - how-to/results.md
-      - how-to/after-the-sweep.md
+      - how-to/compare.md
+      - how-to/promote.md
+      - how-to/trackers.md
       - how-to/migration.md
   - Reference:
-      - reference/sweep-file.md
-      - reference/commands.md
-      - reference/launchers.md
-      - reference/devices.md
-      - reference/log-formats.md
-      - reference/warm-starts.md
-      - reference/failures.md
+      - Writing a sweep:
+          - reference/sweep-file.md
+          - reference/metrics.md
+          - reference/log-formats.md
+          - reference/search.md
+          - reference/early-stop.md
+          - reference/edits.md
+      - Running it:
+          - reference/commands.md
+          - reference/launchers.md
+          - reference/devices.md
+          - reference/warm-starts.md
+          - reference/failures.md
+          - reference/jobs.md
+          - reference/sites.md
+          - reference/launch-checks.md
+      - Reading results:
+          - reference/results.md
+          - reference/report.md
+          - reference/python.md
+      - Moving from other scripts:
+          - reference/replaced-scripts.md
+          - reference/dynapipe.md
       - reference/performance.md
       - reference/tested.md
       - reference/comparison.md
   - Internals:
       - internals/architecture.md
+      - internals/search.md
+      - internals/measuring.md

@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("folder", help="of tables, as docs/how-to/search.md describes them")
+    parser.add_argument("folder", help="of tables, as docs/internals/search.md describes them")
     parser.add_argument("--orders", type=int, default=20)
     given = parser.parse_args()
     print(f"{'steps saved -> kept':24}" + "".join(f"{name:>20}" for name in [*SOURCES, "all"]))

@@ -143,7 +143,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("folder", help="of tables, as docs/how-to/search.md describes them")
+    parser.add_argument("folder", help="of tables, as docs/internals/search.md describes them")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--no-peers", action="store_true", help="leave out Optuna, which is slow")
     given = parser.parse_args()

@@ -165,7 +165,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("folder", help="of tables, as docs/how-to/search.md describes them")
+    parser.add_argument("folder", help="of tables, as docs/internals/search.md describes them")
     parser.add_argument("--without", nargs="+", default=[], metavar="TABLE")
     parser.add_argument("--budget", type=float, default=0.15, help="the share of launches allowed")
     parser.add_argument("--seeds", type=int, default=5)

@@ -27,7 +27,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "folders", nargs="+", help="of tables, as docs/how-to/search.md describes them"
+        "folders", nargs="+", help="of tables, as docs/internals/search.md describes them"
     )
     print(f"{'':14}{'rows':>6}{'median error':>14}  5th to 95th percentile")
     for folder in parser.parse_args().folders:

@@ -1,6 +1,6 @@
 """Tells a loss that has diverged for good from one that spikes, is noisy or overfits.
 
-The constants were set by hand, and checked on the curves that docs/how-to/measuring.md lists.
+The constants were set by hand, and checked on the curves that docs/internals/measuring.md lists.
 """
 
 from __future__ import annotations

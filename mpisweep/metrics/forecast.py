@@ -2,7 +2,7 @@
 
 It gets every benefit of the doubt: it starts from the best of its latest points, makes the largest
 gain that a finished trial made from that step on or else keeps its own slope to the end, and is
-lucky with the noise. The constants were tuned on the curves that docs/how-to/measuring.md lists.
+lucky with the noise. The constants were tuned on the curves that docs/internals/measuring.md lists.
 """
 
 from __future__ import annotations

@@ -79,6 +79,7 @@ def test_warnings_and_errors_reach_the_caller(here, capsys):
 @pytest.mark.processes
 def test_the_pages_examples_run(here):
     page = (ROOT / "docs/how-to/results.md").read_text()
+    page += (ROOT / "docs/reference/python.md").read_text()
     blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
     examples = {
         kind: "".join(text for other, text in blocks if other == kind) for kind, _ in blocks
@@ -91,6 +92,6 @@ def test_the_pages_examples_run(here):
     assert json.loads(Path("winners.jsonl").read_text()) == {"tp": 1, "mbs": 2}
     assert "try vs tuned" in Path("compared.html").read_text()
     exec(examples["python"], {})
-    assert [
-        key for key in mpisweep.load_results("runs/try", "runs/tuned")[0] if f"`{key}`" not in page
-    ] == []
+    fields = mpisweep.load_results("runs/try", "runs/tuned")[0]
+    reference = (ROOT / "docs/reference/results.md").read_text()
+    assert [field for field in fields if f"`{field}`" not in reference] == []

@@ -185,4 +185,5 @@ def test_the_manuals_profile_is_valid_and_every_key_is_described(tmp_path):
     (tmp_path / "lab.json").write_text(manual.partition("```jsonc\n")[2].partition("```")[0])
     site = find_site(str(tmp_path / "lab.json"), {}, "")
     assert (site.scheduler, site.devices) == ("slurm", 8)
-    assert [key for key in vars(site) if f"`{key}`" not in manual] == []
+    reference = (ROOT / "docs/reference/sites.md").read_text()
+    assert [key for key in vars(site) if f"`{key}`" not in reference] == []

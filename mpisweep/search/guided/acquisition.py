@@ -1,7 +1,7 @@
 """The acquisition function: a configuration's chance to run and to beat its group's best.
 
 It ranks the configurations, and says which are worth a launch. The constants were tuned on the
-published tables that docs/how-to/search.md lists, with benchmarks/replay.py.
+published tables that docs/internals/search.md lists, with benchmarks/replay.py.
 """
 
 from __future__ import annotations

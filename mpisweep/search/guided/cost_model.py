@@ -5,7 +5,7 @@ and a run may be an outlier, slowed by something else. The posterior is a mixtur
 fixes a regime, which holds the hyperparameters, and which runs were outliers. Given a component,
 all else is exact. Only each regime's likeliest components are kept.
 
-The regimes were tuned on the published tables that docs/how-to/search.md lists.
+The regimes were tuned on the published tables that docs/internals/search.md lists.
 """
 
 from __future__ import annotations

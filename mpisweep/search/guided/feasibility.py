@@ -4,7 +4,7 @@ Each is a Gaussian process with a probit likelihood, where a value above zero is
 memory that value is the logarithm of need over capacity. Only `ok` and `oom` speak of it, and an
 `oom` where there should have been room may be put down to a crash.
 
-The constants were tuned on the published tables that docs/how-to/search.md lists.
+The constants were tuned on the published tables that docs/internals/search.md lists.
 """
 
 from __future__ import annotations

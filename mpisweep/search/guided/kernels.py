@@ -1,6 +1,6 @@
 """The kernel of the Gaussian processes, through which one result speaks for other configurations.
 
-The constants were tuned on the published tables that docs/how-to/search.md lists.
+The constants were tuned on the published tables that docs/internals/search.md lists.
 """
 
 from __future__ import annotations

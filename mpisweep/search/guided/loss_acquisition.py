@@ -1,6 +1,6 @@
 """The acquisition function for a loss or a score: the expected improvement under `LossModel`.
 
-The constants were tuned on the learning-rate tables that docs/how-to/search.md lists.
+The constants were tuned on the learning-rate tables that docs/internals/search.md lists.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 It models each result's gap to the best, on a scale from 0 to a ceiling of 1. A run that diverged
 stands at the ceiling, so it keeps the search away without drowning the small gaps near the bottom.
-The constants were tuned on the learning-rate tables that docs/how-to/search.md lists.
+The constants were tuned on the learning-rate tables that docs/internals/search.md lists.
 """
 
 from __future__ import annotations

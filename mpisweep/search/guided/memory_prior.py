@@ -1,7 +1,7 @@
 """The prior over each configuration's memory, as the logarithm of need over capacity.
 
 It is the mean and covariance over many sampled trainers. The constants were tuned on the published
-tables that docs/how-to/search.md lists.
+tables that docs/internals/search.md lists.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Analytic step times on many sampled machines. Results then say which are like the real one.
 
 Each constant is drawn from a wide range around what data sheets suggest, so none has to be right.
-The ranges were chosen with the published tables of docs/how-to/search.md in view.
+The ranges were chosen with the published tables of docs/internals/search.md in view.
 """
 
 from __future__ import annotations
