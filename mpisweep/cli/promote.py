@@ -71,9 +71,19 @@ def main(arguments: argparse.Namespace) -> int:
         files |= _job_script(arguments, history.plan.name, recorded, nodes, started_on)
     for name, text in files.items():
         write_text(arguments.output / name, text)
-    script = shlex.quote(str(arguments.output / "run.sh"))
-    print(printable(f"wrote {record.trial.name}, for {nodes} node(s); start it with: sh {script}"))
+    start = _start_command(arguments.output, files)
+    print(printable(f"wrote {record.trial.name}, for {nodes} node(s); start it with: {start}"))
     return 0
+
+
+def _start_command(output: Path, files: dict[str, str]) -> str:
+    """Submits the job script if there is one, since run.sh would train on the login node."""
+    from mpisweep.cluster.job_script import SUBMIT
+
+    for scheduler, submit in SUBMIT.items():
+        if f"job.{scheduler}" in files:
+            return shlex.join([submit, str(output / f"job.{scheduler}")])
+    return shlex.join(["sh", str(output / "run.sh")])
 
 
 def _warn(text: str) -> None:

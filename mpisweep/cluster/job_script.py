@@ -13,7 +13,7 @@ from mpisweep.cluster.sites import Site
 
 PLACEHOLDER = "CHANGE_ME"
 _PARTS = Path(__file__).parent / "scripts"
-_SUBMIT = {"pbs": "qsub", "slurm": "sbatch", None: "bash"}
+SUBMIT = {"pbs": "qsub", "slurm": "sbatch", None: "bash"}
 _SIGNAL_TRAPS = [
     "trap 'stopping=1' USR1 URG",
     "trap 'stopping=1 cancelled=1' TERM INT HUP",
@@ -179,7 +179,7 @@ def _introduction(job: Job) -> list[str]:
     site = job.site
     sentences = [
         f"Written by `mpisweep job` for the site {site.name}.",
-        f"Start it with {_SUBMIT[site.scheduler]}.",
+        f"Start it with {SUBMIT[site.scheduler]}.",
         "Start it again to resume the sweep.",
     ]
     if job.missing:

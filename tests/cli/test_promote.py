@@ -136,6 +136,20 @@ def test_one_of_several_groups_has_to_be_named(tmp_path, capsys):
     assert (tmp_path / "run/run.sh").read_text().endswith("exec train t1 --max-steps 29500\n")
 
 
+@pytest.mark.parametrize(
+    ("options", "program", "script"),
+    [
+        ([], "sh", "run.sh"),
+        (["--site", "slurm"], "sbatch", "job.slurm"),
+        (["--site", "pbs"], "qsub", "job.pbs"),
+    ],
+)
+def test_it_says_how_to_start_what_it_wrote(tmp_path, capsys, options, program, script):
+    out = with_scripts(timed(tmp_path / "out", [{"x": 0}], [1]), ["t0"])
+    assert main(["promote", out, "-o", str(tmp_path / "run"), *options]) == 0
+    assert capsys.readouterr().out.endswith(f"start it with: {program} {tmp_path}/run/{script}\n")
+
+
 def test_a_tie_gives_a_warning(tmp_path, capsys):
     output = Output(tmp_path / "out", [{"x": 0}, {"x": 1}], repeats=3)
     output.repeat(0, 1.0, 1.2, 1.1)
