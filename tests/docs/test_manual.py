@@ -7,7 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
+import markdown
 import pytest
+from markdown_it import MarkdownIt
 
 from mpisweep.base.errors import Place
 from mpisweep.cli.main import _COMMANDS, _parser, _with_command, main
@@ -17,7 +19,7 @@ from support.planning import BASE, enter
 from support.sweeps import ROOT, Running
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 KEYS = {path for path in DESCRIPTIONS if "." not in path}
 # What a part of a sweep may lack, since the rest of the sweep would give it.
 LEFT_OUT = (
@@ -83,6 +85,20 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings
             ]
+
+
+def structure(html):
+    return re.findall(r"<(h\d|ul|ol|li|pre|table|tr|td|code|a|img)[ >]", html)
+
+
+@each_page
+def test_a_git_host_and_the_built_site_show_the_same_structure(page):
+    """MkDocs is the stricter: it needs a blank line before a list, and four spaces to nest one."""
+    text = page.read_text(encoding="utf-8")
+    on_host = MarkdownIt().enable("table").render(text)
+    in_site = markdown.markdown(text, extensions=["tables", "fenced_code"])
+    assert structure(in_site) == structure(on_host)
+    assert re.findall(r"<td[^>]*>.*\\\|.*", in_site) == []  # only the host removes the backslash
 
 
 @pytest.mark.parametrize("command", _COMMANDS)
