@@ -1,6 +1,7 @@
 """What several rows need: finished sweeps, trials that note the time, and MPI's start-up cost."""
 
 import random
+import resource
 import statistics
 import subprocess
 import sys
@@ -30,13 +31,28 @@ def timed(command, folder, **how):
 
 
 def observe(folder, *words):
-    """Runs a command of mpisweep's, printing to printed.txt, and gives what it saw of itself."""
+    """Runs a command of mpisweep's, printing to printed.txt, and gives what it saw of itself.
+
+    Its CPU time is taken from outside, so that it counts its helpers and its exit.
+    """
+    before = children_cpu_s()
     with (folder / "printed.txt").open("wb") as printed:
         done = subprocess.run(
             [sys.executable, *observed.PROGRAM, *words], cwd=folder, stdout=printed
         )
     assert done.returncode == 0, (folder / "printed.txt").read_text()[-3000:]
-    return observed.seen(folder)
+    return observed.seen(folder) | {"cpu_s": children_cpu_s() - before}
+
+
+def children_cpu_s():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def median_pair(pairs):
+    """Picks, of measurements that each have a reference from the same moment, the middle ratio."""
+    by_ratio = sorted(pairs, key=lambda pair: pair[0] / pair[1])
+    return by_ratio[len(by_ratio) // 2]
 
 
 def mpi_start_s(folder, quick):

@@ -47,7 +47,6 @@ def main():
         note_aborts(aborts)
     status = command()
     found = {
-        "cpu_s": time.process_time(),
         "peak_mb": peak_mb(),
         "packages": sorted({name.partition(".")[0] for name in sys.modules}),
         "aborts": aborts,

@@ -2,18 +2,20 @@
 
 One trial really runs. The journal is then filled with copies of its lines, for the trials that the
 real search launches when the heaviest points run out of memory. The last trial is left for the
-resumed run.
+resumed run. Each measurement is made between two of its reference, and the middle ratio counts.
 """
 
 import gc
 import json
+import shutil
 import time
+from statistics import fmean
 
 from mpisweep.base.status import Status
 from mpisweep.cli.main import GC_THRESHOLDS
 from mpisweep.search.registry import search_for
 from mpisweep.search.strategy import Backlog
-from rows.common import observe
+from rows.common import median_pair, observe
 from rows.figure import Figure
 from support.simulation import TIMED, plan_of
 from support.sweeps import Sweep
@@ -72,33 +74,81 @@ def fill_journal(sweep, verdicts):
                 print(json.dumps(ended | own), file=journal)
 
 
-def costs(folder, trials):
-    sweep = Sweep(folder / str(trials)).write(**keys(trials))
-    plan = plan_of(sweep.folder, 1, **keys(trials))
-    pruning_s, verdicts = min(pruned(plan) for _ in range(3))
-    fill_journal(sweep, verdicts)
-    seen = {"Resume": observe(sweep.folder, "grid.json", "--out", "out")}
-    assert len(list(sweep.out.glob("trials/*"))) == 2, (
-        "the resumed run did not launch just the last trial"
-    )
-    seen["`results`"] = observe(sweep.folder, "results", "out")
-    seen["`results --format jsonl`"] = observe(sweep.folder, "results", "out", "--format", "jsonl")
-    assert len(sweep.lines("printed.txt")) == trials
-    seconds = {work: found["cpu_s"] for work, found in seen.items()}
-    return {**seconds, "Pruning": pruning_s}, max(found["peak_mb"] for found in seen.values())
+class Filled:
+    """A sweep of one size, whose folder lacks only the last trial."""
+
+    def __init__(self, folder, trials):
+        self.trials = trials
+        self.sweep = Sweep(folder / str(trials)).write(**keys(trials))
+        self.plan = plan_of(self.sweep.folder, 1, **keys(trials))
+        fill_journal(self.sweep, pruned(self.plan)[1])
+        self.unfinished = self.sweep.out.rename(self.sweep.folder / "unfinished")
+        self.peak_mb = 0
+
+    def resume_s(self):
+        shutil.rmtree(self.sweep.out, ignore_errors=True)
+        shutil.copytree(self.unfinished, self.sweep.out, symlinks=True)
+        seconds = self.command_s("grid.json", "--out", "out")
+        launched = len(list(self.sweep.out.glob("trials/*")))
+        assert launched == 2, "the resumed run did not launch just the last trial"
+        return seconds
+
+    def results_s(self):
+        seconds = self.command_s("results", "out")
+        assert len(self.sweep.lines("printed.txt")) > self.trials
+        return seconds
+
+    def jsonl_s(self):
+        seconds = self.command_s("results", "out", "--format", "jsonl")
+        assert len(self.sweep.lines("printed.txt")) == self.trials
+        return seconds
+
+    def pruning_s(self):
+        return pruned(self.plan)[0]
+
+    def command_s(self, *words):
+        seen = observe(self.sweep.folder, *words)
+        self.peak_mb = max(self.peak_mb, seen["peak_mb"])
+        return seen["cpu_s"]
+
+
+def bare_reading_s(out):
+    began = time.process_time()
+    with (out / "journal.jsonl").open() as journal:
+        for line in journal:
+            json.loads(line)
+    return time.process_time() - began
+
+
+def beside(measured, references, turns):
+    """Gives the measurement and the reference of the middle turn, for each of the references."""
+    before = [reference() for reference in references]
+    pairs = []
+    for _ in range(turns):
+        seconds = measured()
+        after = [reference() for reference in references]
+        pairs.append([(seconds, fmean(both)) for both in zip(before, after, strict=True)])
+        before = after
+    return [median_pair(of_one) for of_one in zip(*pairs, strict=True)]
 
 
 def measure(folder, quick):
     gc.set_threshold(*GC_THRESHOLDS)
-    few = 200 if quick else 10_000
-    (small, _), (large, peak) = costs(folder, few), costs(folder, 10 * few)
-    for work, seconds in large.items():
-        yield Figure(
-            f"{work} at {10 * few:,} trials (CPU)",
-            seconds,
-            "s",
-            f"{few:,}",
-            small[work],
-            at_most=12,
-        )
-    yield Figure("The highest peak of memory among those commands", peak, "MB", at_most=1000)
+    few, turns = (200, 1) if quick else (10_000, 3)
+    small, large = Filled(folder, few), Filled(folder, 10 * few)
+    gc.freeze()  # or the search at one size would walk the plan of the other
+    works = {
+        "Resume": (large.resume_s, [small.resume_s, lambda: bare_reading_s(large.unfinished)]),
+        "`results`": (large.results_s, [small.results_s, lambda: bare_reading_s(large.sweep.out)]),
+        "`results --format jsonl`": (large.jsonl_s, [small.jsonl_s]),
+        "Pruning": (large.pruning_s, [lambda: fmean(small.pruning_s() for _ in range(5))]),
+    }
+    targets = {f"{few:,}": 12, "`json.loads` of each line of its journal": 3}
+    for name, (measured, references) in works.items():
+        work = f"{name} at {large.trials:,} trials (CPU)"
+        pairs = beside(measured, references, turns)
+        for (seconds, reference), (other, most) in zip(pairs, targets.items(), strict=False):
+            yield Figure(work, seconds, "s", other, reference, at_most=most)
+    yield Figure(
+        "The highest peak of memory among those commands", large.peak_mb, "MB", at_most=1000
+    )
