@@ -52,7 +52,8 @@ _PREEMPTED = re.compile(
 _NOT_YET = re.compile(r"\b(?:if|when|whenever|upon|on|not|no)\b|install|register")
 _STOPS_LATER = "jit checkpoint"  # the Trainer goes on for some seconds before it saves and exits
 
-# Only a line that holds one of these is read. Each begins with literal text, which is found fast.
+# Only a line that holds one of these is read. Each begins with literal text, which is found fast,
+# and needs no digit to match.
 _MARKS: tuple[re.Pattern[str], ...] = (
     re.compile(r"skipp(?!ed[ _]iterations[:=] {0,8}0|ed=0)"),
     re.compile(r"overflow detected"),
@@ -96,12 +97,19 @@ class Health:
         self._skips: Counter[tuple[str, int | None]] = Counter()  # by wording and process
         self._last_skip: dict[int | None, tuple[list[str], int]] = {}
 
-    def feed(self, block: str, source: int | None) -> None:
-        """Reads whole lines of a local process. None is the launcher's, or a mixed stream."""
-        lowered = block.replace("İ", "I").lower()  # that letter alone would change the length
+    def feed(self, block: str, source: int | None, wordings: str | None = None) -> None:
+        """Reads whole lines of a local process. None is the launcher's, or a mixed stream.
+
+        The block's `wordings` only make that quicker.
+        """
+        words = _lowered(wordings or block)
+        marks = self._marks_in(words)
+        lowered = ""
+        if marks or "norm" in words:
+            lowered = _lowered(block)
         self._norms += lowered.count("grad_norm") + lowered.count("grad norm")
         at = 0
-        for start in self._marked_lines(lowered):
+        for start in _marked_lines(lowered, marks):
             end = lowered.find("\n", start) + 1 or len(block)
             self.pulse.feed(block[at:end])
             self._read(block[start:end][:_WIDTH].strip(), source)
@@ -132,18 +140,12 @@ class Health:
                 notes.append(text)
         return Findings(failure, tuple(notes))
 
-    def _marked_lines(self, lowered: str) -> list[int]:
-        """Finds where the lines to read begin. After a NaN, a finite loss matters too."""
-        starts = set()
-        marks = _MARKS
-        if self._bad_losses or _BAD_LOSS.search(lowered) or _BAD_NORM.search(lowered):
-            marks += (_ANY_LOSS, _BAD_NORM)
-        for mark in marks:
-            end = 0
-            while found := mark.search(lowered, end):
-                starts.add(lowered.rfind("\n", 0, found.start()) + 1)
-                end = lowered.find("\n", found.start()) + 1 or len(lowered)
-        return sorted(starts)[-_LAST_MARKS:]
+    def _marks_in(self, words: str) -> list[re.Pattern[str]]:
+        """Picks the marks that a block may hold. After a NaN, a finite loss matters too."""
+        marks = [mark for mark in _MARKS if mark.search(words)]
+        if self._bad_losses or _BAD_LOSS.search(words) or _BAD_NORM.search(words):
+            marks += [_ANY_LOSS, _BAD_NORM]
+        return marks
 
     def _read(self, line: str, source: int | None) -> None:
         lowered = line.lower()
@@ -198,6 +200,21 @@ class Health:
         if _is_most(self._bad_norms, self._norms):
             return ["its gradient norm was mostly not finite, so those steps were skipped or lost"]
         return []
+
+
+def _lowered(text: str) -> str:
+    return text.replace("İ", "I").lower()  # that letter alone would change the length
+
+
+def _marked_lines(lowered: str, marks: list[re.Pattern[str]]) -> list[int]:
+    """Finds where the lines to read begin."""
+    starts = set()
+    for mark in marks:
+        end = 0
+        while found := mark.search(lowered, end):
+            starts.add(lowered.rfind("\n", 0, found.start()) + 1)
+            end = lowered.find("\n", found.start()) + 1 or len(lowered)
+    return sorted(starts)[-_LAST_MARKS:]
 
 
 def diverged(text: str) -> Cause:

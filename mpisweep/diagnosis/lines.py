@@ -8,7 +8,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-# Only a line that holds one of these can begin any evidence. Each costs a pass over all text.
+# Only a line that holds one of these can begin any evidence. None may hold a digit.
 MARKS = (
     "rror",
     "RROR",
@@ -32,7 +32,6 @@ MARKS = (
     "failed on ",
     "Virtual Memory",
 )
-_LETTERS = frozenset("".join(MARKS))
 
 # Of a longer line, only this many characters of the start and of the end are read.
 _HEAD = 1500
@@ -203,12 +202,10 @@ def speaks_of_recovery(text: str) -> bool:
     return bool(_RECOVERY.search(lowered)) and not _GIVING_UP.search(lowered)
 
 
-def marked_lines(text: str) -> list[int]:
+def marked_lines(text: str, wordings: str) -> list[int]:
     """Finds where the lines that hold a mark begin, in order."""
     starts = set()
-    # One letter is found 20 times as fast as a word.
-    absent = {letter for letter in _LETTERS if letter not in text}
-    for mark in filter(absent.isdisjoint, MARKS):
+    for mark in filter(wordings.__contains__, MARKS):
         at = text.find(mark)
         while at >= 0:
             starts.add(text.rfind("\n", 0, at) + 1)

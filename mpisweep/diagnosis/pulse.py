@@ -7,6 +7,7 @@ a new position is progress, so a bar that redraws its clock, or a repeated statu
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from mpisweep.diagnosis import lines
 
@@ -28,12 +29,22 @@ _COUNTER = re.compile(
     rf"\b(?:batch|processed){_NUMBER}|\[ {{0,8}}(\d{{1,12}}/\d{{1,12}})\]"
     r"|\b(?:eval|val|test|generat|sav|load)[^\d]{0,30}(\d{1,12} ?(?:/|of) ?\d{1,12})(?![\d/])"
 )
-_MAY_MOVE = re.compile(r"step|iter|epoch|loss|updates|batch|processed|%|/|of \d|\[\d\d:")
+_MAY_MOVE = re.compile(rb"step|iter|epoch|loss|updates|batch|processed|%|/|of 0|\[00:")
+_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _EVALUATION = re.compile(r"\b(?:eval|val|test)")
 _HEARTBEAT = re.compile(r"heart.?beat|alive|\bwaiting\b|\bstill (?:running|here)|\bretry")
 _NOT_LETTERS = re.compile(r"[^a-z]+")
 
 _Position = tuple[object, ...]
+
+
+def _may_move(lowered: str) -> bool:
+    return _names_a_position(lowered.encode(errors="replace").translate(_ZEROS))
+
+
+@lru_cache(maxsize=256)  # lines that differ only in their digits come again and again
+def _names_a_position(with_zeros: bytes) -> bool:
+    return _MAY_MOVE.search(with_zeros) is not None
 
 
 class Pulse:
@@ -65,7 +76,7 @@ class Pulse:
             if self.steps >= enough:
                 break
             lowered = line[:_WIDTH].lower()
-            may_matter = self.output == output or _MAY_MOVE.search(lowered)
+            may_matter = self.output == output or _may_move(lowered)
             if may_matter and self._read(line[:_WIDTH], lowered):
                 moved.append(lowered)
         for lowered in reversed(moved):

@@ -37,14 +37,17 @@ class ErrorReader:
         self._preambles: dict[int | None, tuple[str, Preamble]] = {}
         self._counted: set[int | None] = set()  # sources whose previous line was taken for a step
 
-    def feed(self, text: str, source: int | None = None) -> None:
-        """Reads whole lines of a local process. None is the launcher's, or a mixed stream."""
+    def feed(self, text: str, source: int | None = None, wordings: str | None = None) -> None:
+        """Reads whole lines of a local process. None is the launcher's, or a mixed stream.
+
+        The `wordings` of the text, or of a block that holds it, only make that quicker.
+        """
         if not text:
             return
         if not text.endswith("\n"):
             text += "\n"
         at = 0
-        for mark in [*lines.marked_lines(text), len(text)]:
+        for mark in [*lines.marked_lines(text, wordings or text), len(text)]:
             while at < mark and not self._nothing_pending(source):
                 at = self._read_at(text, at, source, marked=False)
             if at < mark:

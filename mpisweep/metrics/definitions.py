@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from mpisweep.base.errors import InputError
 from mpisweep.base.values import Value
@@ -57,6 +58,10 @@ class Metrics:
 
     def digests(self) -> dict[str, str]:
         """Gives each measured metric a text that changes with its definition, not with its name."""
+        return dict(self._digests)
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
         return {
             name: hashlib.sha256(ascii(metric.definition()).encode()).hexdigest()[:8]
             for name, metric in self.measured.items()

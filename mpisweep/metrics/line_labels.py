@@ -27,7 +27,7 @@ _BARE_RANK = re.compile(r" {0,8}(?:(\d{1,6}): |\[(\d{1,6})\] )")  # of srun and 
 
 
 def find_step(match: Match, group: int) -> tuple[int, str]:
-    """Gives a sample's step, and the words between the two, which an echo of it would repeat."""
+    """Gives a sample's step, and the text between the two."""
     line = match.string
     if "step" in match.re.groupindex:
         step = step_number(match["step"])
@@ -41,17 +41,21 @@ def find_step(match: Match, group: int) -> tuple[int, str]:
         at = found.end(1)
     if step == NO_STEP:
         return NO_STEP, ""
-    if epoch := _EPOCH.search(line):
+    if "epoch" in line.lower() and (epoch := _EPOCH.search(line)):
         step += int(epoch[1]) * EPOCH_STEPS
-    return step, _NOT_WORDING.sub("", line[at : match.start(group)])
+    return step, line[at : match.start(group)]
+
+
+def is_echo(text: str, other: str) -> bool:
+    """Says whether two texts between a step and its sample differ only in numbers."""
+    return text == other or _NOT_WORDING.sub("", text) == _NOT_WORDING.sub("", other)
 
 
 def labelled_rank(line: str) -> int:
     """Gives the rank in a label that can be nothing else, or `NO_RANK`."""
-    label = _LABEL.search(line)
-    if label is None:
-        return NO_RANK
-    return int(label[1] or label[2])
+    if "[" in line and (label := _LABEL.search(line)):
+        return int(label[1] or label[2])
+    return NO_RANK
 
 
 def likely_rank(line: str) -> tuple[int, bool]:

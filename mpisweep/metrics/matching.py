@@ -62,18 +62,25 @@ class Matcher:
     def _find(self, block: str, left_s: float, deadline: float) -> list[tuple[Match, int]]:
         search, finditer = self._compiled.search, self._compiled.finditer
         found: list[tuple[Match, int]] = []
-        at = 0
+        start = 0
+        matched = False  # the line before; then this one is tried at once, with no search
         # Without `concurrent`, each call would wait its turn among the threads again.
-        while at < len(block) and (first := search(block, at, concurrent=False, timeout=left_s)):
-            start = block.rfind("\n", 0, first.start()) + 1
-            if start == len(block):
-                break
-            end = block.find("\n", first.start())
+        while start < len(block):
+            if not matched:
+                first = search(block, start, concurrent=False, timeout=left_s)
+                if first is None:
+                    break
+                start = block.rfind("\n", 0, first.start()) + 1
+                if start == len(block):
+                    break
+            end = block.find("\n", start)
             if end < 0:
                 end = len(block)
-            at = end + 1
+            matched = False
             for match in finditer(block[start:end], concurrent=False, timeout=left_s):
-                found.append((match, at))
+                found.append((match, end + 1))
+                matched = True
+            start = end + 1
             left_s = deadline - time.thread_time()
             if left_s <= 0:
                 raise TimeoutError

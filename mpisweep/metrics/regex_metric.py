@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from mpisweep.base.errors import Place
 from mpisweep.base.values import Value
-from mpisweep.metrics.line_labels import NO_RANK, find_step, labelled_rank, likely_rank
+from mpisweep.metrics.line_labels import NO_RANK, find_step, is_echo, labelled_rank, likely_rank
 from mpisweep.metrics.matching import Match, Matcher
 from mpisweep.metrics.missed_nan import misses_nan
 from mpisweep.metrics.numbers import Numbers
@@ -86,7 +86,8 @@ class _RegexReader(Reader):
             self._likely_ranks.append(rank)
             self._ranks_are_bare |= is_bare
             last_step, last_wording = self._last
-            self._steps_have_several |= step == last_step and wording != last_wording
+            if step == last_step and not is_echo(wording, last_wording):
+                self._steps_have_several = True
             self._last = step, wording
         self.count += 1
         if process != NO_RANK or step == NO_STEP:

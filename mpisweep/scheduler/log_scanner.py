@@ -7,6 +7,7 @@ from mpisweep.base.status import Status
 from mpisweep.diagnosis import Cause, ErrorReader, Weight
 from mpisweep.diagnosis.cause import one_line
 from mpisweep.diagnosis.health import Health
+from mpisweep.diagnosis.wordings import wordings
 from mpisweep.metrics.matching import Match, SlowPattern
 from mpisweep.metrics.source import SampleReader
 from mpisweep.spec.sweep import Watch
@@ -41,12 +42,14 @@ class LogScanner:
         except SlowPattern as error:
             self._gave_up = True
             self.phrase = self.phrase or slow_pattern_cause(error)
-        self.health.feed(self._mask(block), source)
+        masked = self._mask(block)
+        words = wordings(masked)
+        self.health.feed(masked, source, words)
         if stepped:
             self.pulse.sampled(self._mask(block[block.rfind("\n", 0, stepped - 1) + 1 : stepped]))
-            self.errors.feed(self._mask(block[:stepped]), source)
+            self.errors.feed(self._mask(block[:stepped]), source, words)
             self.errors.progressed(source)
-        self.errors.feed(self._mask(block[stepped:]), source)
+        self.errors.feed(self._mask(block[stepped:]), source, words)
 
     def _match(self, block: str, source: int | None) -> int:
         """Applies the sweep's patterns, and returns where the last line with progress ends."""

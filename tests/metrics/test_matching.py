@@ -54,6 +54,15 @@ def test_it_finds_what_re_finds():
     assert compared > 1000
 
 
+@pytest.mark.parametrize("source", [r"t=(\d)", r"^t=(\d)$", r"t=\s*(\d)", r"(\d)?$"])
+def test_each_line_of_a_block_is_matched_alone(source):
+    draw = random.Random(0)
+    lines = draw.choices(["t=1", "t=2 t=3", "t=", "4", "", "words"], k=300)
+    found = matcher(source).find("".join(f"{line}\n" for line in lines))
+    expected = [match.groups() for line in lines for match in re.finditer(source, line)]
+    assert [match.groups() for match, _ in found] == expected
+
+
 @pytest.mark.parametrize("source", [r"(\S+) tokens/s", r"([\d.]+) tokens/s", r".* (\d+) tokens/s"])
 def test_a_leading_run_is_read_from_a_flood_of_long_lines(source):
     lines = [f"{'7' * 16_000}, {n} tokens/s\n" for n in range(40)]
