@@ -34,8 +34,15 @@ class NodeInfo:
     hardware: str
 
 
-@dataclass(frozen=True)
-class Progress:
+class _Frequent:
+    """A report that rank 0 gets from every node, so it is sent without the names of its fields."""
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), tuple(vars(self).values())
+
+
+@dataclass
+class Progress(_Frequent):
     """A node's running totals. The first one says that its processes have started."""
 
     key: AttemptKey
@@ -66,8 +73,8 @@ class Failing:
     cause: Cause | None  # None where the trial has to end whatever the other nodes say
 
 
-@dataclass(frozen=True)
-class Reaped:
+@dataclass
+class Reaped(_Frequent):
     """A node's processes are gone, and its log has been read to the end."""
 
     key: AttemptKey

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from mpisweep.base.durations import span
 from mpisweep.diagnosis import Cause
@@ -17,8 +18,7 @@ _STRAGGLING_S = 2.0  # processes that haven't noticed an error may make steps fo
 _STEPS_TO_OUTLIVE = 2
 
 
-@dataclass(frozen=True)
-class Expiry:
+class Expiry(NamedTuple):
     """When a limit runs out, unless a report comes first."""
 
     rule: str  # the limit's name
@@ -61,10 +61,13 @@ class Watchdog:
         self._training = by_marks or limits.output_ends_startup  # any progress ends `startup`
         self._done_at: float | None = None
         self._alarms: dict[int, _Alarm] = {}
+        self._expiry: Expiry | None = None
+        self._has_news = False  # since `_expiry` was worked out
 
     def see(self, report: Progress, now: float) -> None:
         before = self._latest.get(report.node) or Progress(report.key, report.node)
         self._latest[report.node] = report
+        self._has_news = True
         if self._began is None and len(self._latest) == self._nodes:
             self._began = self._last_words = now
         self._note_progress(report, before, now)
@@ -140,10 +143,11 @@ class Watchdog:
 
     def next_expiry(self) -> Expiry | None:
         """Gives the limit that runs out first, if any applies yet."""
-        if self._began is None:
-            return None
-        expiries = [*self._timeout(self._began), *self._stalls(self._began), *self._quiet()]
-        return min(expiries, key=_time, default=None)
+        if self._has_news and self._began is not None:
+            self._has_news = False
+            expiries = [*self._timeout(self._began), *self._stalls(self._began), *self._quiet()]
+            self._expiry = min(expiries, key=_time, default=None)
+        return self._expiry
 
     def _timeout(self, began: float) -> Iterator[Expiry]:
         timeout = self._limits.timeout
