@@ -6,6 +6,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 EXAMPLE = "mpisweep results runs/demo --only 'zero > 0' --format latex"
 FORMATS = ("table", "csv", "jsonl", "markdown", "latex", "cases", "samples")
+_LINES_A_WRITE = 100  # where Python is unbuffered, each write is a call to the system
 
 
 def _names(given: str) -> list[str]:
@@ -60,15 +62,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@lasting_objects()
 def main(arguments: argparse.Namespace) -> int:
-    from mpisweep.results.pareto import fronts_only, read_goals
-    from mpisweep.results.selection import all_records, find_warnings, winners_only
-
     if arguments.columns and arguments.format in ("jsonl", "cases", "samples"):
         hint = "Remove it, or use --format csv."
         raise input_error(Place("--columns"), f"--format {arguments.format} has no columns", hint)
-    folders = read_folders(arguments.folders, only=arguments.only, retired=arguments.all)
+    with lasting_objects() as kept:
+        folders = read_folders(arguments.folders, only=arguments.only, retired=arguments.all)
+        kept.append(folders)
+        _show(folders, arguments)
+    return 0
+
+
+def _show(folders: list[Results], arguments: argparse.Namespace) -> None:
+    from mpisweep.results.pareto import fronts_only, read_goals
+    from mpisweep.results.selection import all_records, find_warnings, winners_only
+
     shown = folders
     if arguments.best:
         shown = winners_only(folders)
@@ -76,14 +84,14 @@ def main(arguments: argparse.Namespace) -> int:
         shown = fronts_only(folders, read_goals(arguments.pareto))
         if not all_records(shown):
             print("warning: no `ok` trial has all the metrics of --pareto", file=sys.stderr)
-    lines = _render(arguments.format, shown, arguments.columns)
-    sys.stdout.writelines(f"{line}\n" for line in lines)
+    lines = iter(_render(arguments.format, shown, arguments.columns))
+    while batch := list(islice(lines, _LINES_A_WRITE)):
+        print("\n".join(batch))
     if arguments.format == "table":
         _print_counts(folders)
     sys.stdout.flush()
     for warning in find_warnings(folders, of_winners=shown is not folders):
         print(f"warning: {warning}", file=sys.stderr)
-    return 0
 
 
 def _render(format_name: str, folders: Sequence[Results], columns: list[str]) -> Iterable[str]:

@@ -28,6 +28,7 @@ from mpisweep.metrics.drift import with_one_drift
 from mpisweep.metrics.samples import INCLUDES_WARM_UP
 
 UNPLANNED = Planned(name="", trials=[], constants={}, metrics=[])
+_OK, _PENDING = Status.OK, Status.PENDING  # an enum's members are slow to look up
 
 # Of a trial's runs, the one whose status comes first here speaks for the trial.
 _PRECEDENCE = [
@@ -67,7 +68,9 @@ class Run:
             return Status.RUNNING
         if not self.ended.final:
             return Status.PENDING
-        return self.verdict(plan)
+        if self._lacks_objective(plan):
+            return Status.FAILED
+        return self.ended.status
 
     def verdict(self, plan: Planned) -> Status:
         """Gives the status of its last attempt, which has ended."""
@@ -101,9 +104,9 @@ class Run:
         return notes
 
     def _lacks_objective(self, plan: Planned) -> bool:
-        if self.ended is None or self.ended.status is not Status.OK or plan.objective is None:
+        if self.ended is None or plan.objective is None or plan.objective in self.ended.metrics:
             return False
-        return plan.required and plan.objective not in self.ended.metrics
+        return plan.required and self.ended.status is Status.OK
 
 
 @dataclass(slots=True)
@@ -136,37 +139,42 @@ class Record:
     def update(self) -> None:
         """Brings its status and metrics in line with its runs and rulings."""
         self.run = self.launched = self.ended = None
-        self.outcome = Status.PENDING
+        self.outcome = self.status = _PENDING
         self.good_runs = ()
         self.metrics = self.relative
-        if self.runs or self.checks:
-            self._sum_up(self._counted)
-        self.status = self.outcome
+        if (self.runs or self.checks) and (runs := self._counted):
+            self._sum_up(runs)
         if self.ruling:
             self.status = self.ruling.status
             self.good_runs = ()
             self.metrics = self.relative
 
     def _sum_up(self, runs: list[Run]) -> None:
-        if not runs:
-            return
         plan = self.plan
         run = runs[0]
-        if len(runs) > 1:
-            run = min(reversed(runs), key=lambda run: _PRECEDENCE.index(run.outcome(plan)))
-        self.run, self.launched, self.ended = run, run.launched, run.ended
-        self.outcome = run.outcome(plan)
         measured = {}
         if len(runs) > 1:
+            run = min(reversed(runs), key=lambda run: _PRECEDENCE.index(run.outcome(plan)))
             self.good_runs = [run for run in runs if run.outcome(plan) is Status.OK]
             measured = means([run.ended.metrics for run in self.good_runs if run.ended])
-        elif self.outcome is Status.OK:
-            self.good_runs = runs
         if not measured and run.ended:
             measured = run.ended.metrics
-        self.metrics = measured | self.relative
-        if self.outcome is Status.OK and not all(map(self.runs.__contains__, range(plan.repeats))):
-            self.outcome = Status.PENDING  # it lacks a repeat
+        if self.relative:
+            measured = measured | self.relative
+        outcome = run.outcome(plan)
+        if outcome is _OK:
+            self.good_runs = runs  # since the run that speaks for them is the worst
+            if self._lacks_repeats():
+                outcome = Status.PENDING
+        self.run, self.launched, self.ended = run, run.launched, run.ended
+        self.outcome = self.status = outcome
+        self.metrics = measured
+
+    def _lacks_repeats(self) -> bool:
+        for repeat in range(self.plan.repeats):  # noqa: SIM110 (`any` takes thrice as long)
+            if repeat not in self.runs:
+                return True
+        return False
 
     @property
     def outdated(self) -> bool:
@@ -228,9 +236,10 @@ class Record:
     @property
     def point(self) -> Table:
         """Gives its axes and case keys as they last ran, and what else `fallback` changed."""
-        if launched := self.searched.launched:
+        launched = self.searched.launched
+        if launched and launched.fallback:
             return self.trial.point | launched.fallback
-        return dict(self.trial.point)
+        return self.trial.point
 
     @property
     def params(self) -> Table:
@@ -240,7 +249,7 @@ class Record:
             own = {**self.trial.point, **launched.fallback, **launched.derived}
         else:
             own = {**self.trial.point, **self.trial.derived}
-        return own | {name: value for name, value in self.plan.constants.items() if name not in own}
+        return own | self.plan.constants | own  # its own come first, and win
 
     @property
     def values(self) -> Table:
@@ -318,9 +327,10 @@ class Record:
 
     def run_of(self, attempt: int) -> Run:
         """Gives the run whose last attempt has this number. Raises `KeyError`."""
-        for run in reversed(self.all_runs):
-            if run.launched.attempt == attempt:
-                return run
+        for runs in (self.runs, self.checks):
+            for run in runs.values():
+                if run.launched.attempt == attempt:
+                    return run
         raise KeyError(attempt)
 
     def unfinished(self, repeat: int, role: str = SEARCH) -> Run | None:

@@ -63,15 +63,17 @@ class History:
 
     def take(self, event: Event) -> None:
         """Is `apply` for a whole journal: no record may be read until `update_records` follows."""
+        if type(event) is TrialDefined:  # the commonest are spared the cost of `match`
+            self._defined(event)
+        elif type(event) is Launched:
+            self._launched(event)
+        elif type(event) is Ended:
+            self._ended(event)
+        else:
+            self._take_other(event)
+
+    def _take_other(self, event: Event) -> None:
         match event:
-            case TrialDefined() if event.trial in self.records:
-                self.records[event.trial].trial = event
-            case TrialDefined():
-                self.records[event.trial] = Record(event)
-            case Launched():
-                self._launched(event)
-            case Ended():
-                self._ended(event)
             case Ruled(status=Status.PENDING):
                 self.records[event.trial].ruling = None
             case Ruled():
@@ -113,6 +115,12 @@ class History:
                 record = self.records[event.trial]
                 record.nomination = event.changes
                 record.checks = {}
+
+    def _defined(self, event: TrialDefined) -> None:
+        if event.trial in self.records:
+            self.records[event.trial].trial = event
+        else:
+            self.records[event.trial] = Record(event)
 
     def _launched(self, event: Launched) -> None:
         record = self.records[event.trial]

@@ -12,13 +12,14 @@ from __future__ import annotations
 import ast
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from mpisweep.base.errors import InputError
 from mpisweep.base.values import Value
-from mpisweep.expressions.expr import Expr
+from mpisweep.expressions.expr import Expr, names_read
 from mpisweep.expressions.shell import StandIn
-from mpisweep.planning.render import render
+from mpisweep.planning.render import Request, render
 from mpisweep.spec.scope import LAUNCH_NAMES, PROCESS_NAMES, Names, Scope
 from mpisweep.spec.sweep import Recipe
 
@@ -36,8 +37,22 @@ class Identifier:
         roots = _UNEXPANDED - names.own
         self._unexpanded = roots | {name for name in names.derive if names.reach([name]) & roots}
         self._compiled: dict[ast.expr, Expr | None] = {}
+        self._expands_all = self.expands(recipe.exprs())
 
-    def id(self, scope: Scope) -> str:
+    def expands(self, exprs: Iterable[Expr]) -> bool:
+        """Says whether a point alone decides these, whatever the launch and the place."""
+        return self._unexpanded.isdisjoint(names_read(exprs))
+
+    def id(self, scope: Scope, request: Request) -> str:
+        """`request` is the point's for any launch, rendered with `sort_keys`."""
+        if not self._expands_all:
+            request = self._unexpanded_request(scope)
+        size = [scope["nodes"], scope["devices_per_node"]]
+        version = self._recipe.version
+        parts = [request.command, request.env, request.files, request.launcher, size, version]
+        return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:12]
+
+    def _unexpanded_request(self, scope: Scope) -> Request:
         def evaluate(expr: Expr) -> Value:
             if self._unexpanded.isdisjoint(expr.names):
                 return expr(scope)
@@ -46,11 +61,7 @@ class Identifier:
                 return StandIn(f"<{_canonical(reduced.form)}>")
             return reduced
 
-        request = render(self._recipe, evaluate, sort_keys=True)
-        size = [scope["nodes"], scope["devices_per_node"]]
-        version = self._recipe.version
-        parts = [request.command, request.env, request.files, request.launcher, size, version]
-        return hashlib.sha256(_canonical(parts).encode()).hexdigest()[:12]
+        return render(self._recipe, evaluate, sort_keys=True)
 
     def known_part(self, node: ast.expr, whole: Expr, bound: frozenset[str]) -> Expr | None:
         """Compiles a node of `whole` on its own, if all that it reads has a value now."""

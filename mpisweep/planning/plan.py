@@ -25,7 +25,7 @@ _LAUNCH_PATH = re.compile(r"(?:<\w+>|[\w./:=+,@%-])+")
 _MAX_EXAMINED = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed, but `frozen` would make a large sweep slow to plan
 class Trial:
     """One configuration to run. Points that come out identical share a trial."""
 
@@ -40,12 +40,11 @@ class Trial:
     program: tuple[str, ...]  # the command's first words, to see before any launch that they exist
     fallback: Table = field(default_factory=dict)  # the values that `fallback` has changed
     twins: tuple[Trial, ...] = ()  # the equal points of other groups, one for each
+    variant: str = ""  # with `fallback` values: the id of what it then runs
 
     @property
     def in_each_group(self) -> tuple[Trial, ...]:
         return self, *self.twins
-
-    variant: str = ""  # with such values: the id of what it then runs
 
     @property
     def values(self) -> Table:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from mpisweep.base.errors import EvaluationError, input_error
 from mpisweep.base.values import Value, brief, text, words
@@ -14,8 +14,7 @@ from mpisweep.spec.files import File
 from mpisweep.spec.sweep import Recipe
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """What one node runs. `plan` prints the very request that `run` starts."""
 
     launcher: str
@@ -26,12 +25,11 @@ class Request:
 
 def render(recipe: Recipe, evaluate: Evaluate, *, sort_keys: bool = False) -> Request:
     """Fills in every template. With `sort_keys`, data files take the form that ids hash."""
-    return Request(
-        launcher=recipe.launcher.text(evaluate),
-        command=render_command(recipe, evaluate),
-        env=render_env(recipe, evaluate),
-        files={file.name: render_file(file, evaluate, sort_keys) for file in recipe.files},
-    )
+    launcher = recipe.launcher.text(evaluate)
+    command = render_command(recipe, evaluate)
+    env = render_env(recipe, evaluate)
+    files = {file.name: render_file(file, evaluate, sort_keys) for file in recipe.files}
+    return Request(launcher, command, env, files)
 
 
 def render_command(recipe: Recipe, evaluate: Evaluate) -> list[str]:
@@ -41,26 +39,27 @@ def render_command(recipe: Recipe, evaluate: Evaluate) -> list[str]:
 def render_env(recipe: Recipe, evaluate: Evaluate) -> dict[str, str | None]:
     """Merges the tables of `env` in order."""
     env: dict[str, str | None] = {}
-
-    def merge(given: Value, part: Value) -> None:
-        if isinstance(given, dict):
-            for name, value in given.items():
-                env[text(name)] = _variable(value)
-        elif isinstance(given, list):
-            for item in given:
-                merge(item, part)
-        elif isinstance(given, StandIn):  # a whole table that isn't known yet
-            env[given] = None
-        elif given is not None:
-            place = recipe.place.child("env")
-            if isinstance(part, Template):
-                place = part.place
-            hint = 'Write variables as {"NAME": "value"}.'
-            raise input_error(place, f"it gives {brief(given)}, not a table", hint)
-
     for part in recipe.env:
-        merge(fill(part, evaluate), part)
+        _merge(env, fill(part, evaluate), part, recipe)
     return env
+
+
+def _merge(env: dict[str, str | None], given: Value, part: Value, recipe: Recipe) -> None:
+    """Adds what one part of the recipe's `env` has given."""
+    if isinstance(given, dict):
+        for name, value in given.items():
+            env[text(name)] = _variable(value)
+    elif isinstance(given, list):
+        for item in given:
+            _merge(env, item, part, recipe)
+    elif isinstance(given, StandIn):  # a whole table that isn't known yet
+        env[given] = None
+    elif given is not None:
+        place = recipe.place.child("env")
+        if isinstance(part, Template):
+            place = part.place
+        hint = 'Write variables as {"NAME": "value"}.'
+        raise input_error(place, f"it gives {brief(given)}, not a table", hint)
 
 
 def _variable(value: Value) -> str | None:

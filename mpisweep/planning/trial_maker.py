@@ -46,6 +46,13 @@ class TrialMaker:
         self._differs_by_process = reads_local_rank or differs_by_node(sweep.recipe, names)
         self._metric_paths = list(sweep.metrics.files.values())
         self._launch = sample_launch(sweep.recipe)
+        self._needs_launch = not self._identifier.expands(
+            [*sweep.recipe.exprs(), *exprs_in(self._metric_paths)]
+        )
+        self._limits_vary = any(exprs_in(list(sweep.watch.limits.values())))
+        self._last_limits: Limits | None = None
+        self._command_place = sweep.cite("command")
+        self._env_place = sweep.cite("env")
 
     def describe(self, point: Table) -> str:
         """Writes a point for a message, without its secrets."""
@@ -69,7 +76,7 @@ class TrialMaker:
         if self._differs_by_process:
             self._checked_request(point, scope, nodes - 1, devices - 1, devices)
         request = self._checked_request(point, scope, 0, 0, devices)
-        trial_id = self._identifier.id(scope)
+        trial_id = self._identifier.id(scope, request)
         scope.setdefault("trial_id", trial_id)
         self._secrets.tell_apart([point, derived])
         name = self._name(point, scope)
@@ -77,17 +84,12 @@ class TrialMaker:
         self._try_rules(scope)
         if self._sweep.export:
             render_folder(self._sweep.export.folder, scope.evaluate)
-        return Trial(
-            id=trial_id,
-            name=name,
-            point=point,
-            derived=derived,
-            nodes=nodes,
-            devices_per_node=devices,
-            limits=self._limits(scope),
-            launcher=LAUNCHERS[request.launcher],
-            program=_program(request),
-        )
+        if self._limits_vary or self._last_limits is None:
+            self._last_limits = self._limits(scope)
+        limits = self._last_limits
+        launcher = LAUNCHERS[request.launcher]
+        program = _program(request)
+        return Trial(trial_id, name, point, derived, nodes, devices, limits, launcher, program)
 
     def _size(self, scope: Scope) -> tuple[int, int]:
         nodes = self._whole_size("nodes", scope)
@@ -122,11 +124,13 @@ class TrialMaker:
     ) -> Request:
         """Fills the recipe in as that process would, and checks the result."""
         recipe = self._sweep.recipe
-        evaluate = self._launch_scope(scope, node_rank, local_rank, devices).evaluate
+        if self._needs_launch:
+            scope = self._launch_scope(scope, node_rank, local_rank, devices)
+        evaluate = scope.evaluate
         request = render(recipe, evaluate, sort_keys=True)
         check_launcher(request.launcher, recipe.launcher.place)
-        check_command(request.command, self._sweep.cite("command"))
-        check_env(request.env, self._sweep.cite("env"))
+        check_command(request.command, self._command_place)
+        check_env(request.env, self._env_place)
         self._secrets.learn_env(request.env, point)
         fill(self._metric_paths, evaluate)
         return request
@@ -146,7 +150,9 @@ class TrialMaker:
         if self._sweep.trial_name:
             name = self._secrets.mask(self._sweep.trial_name.text(scope.evaluate))
             return _BLANKS.sub(" ", name).strip() or scope["trial_id"]
-        name = ",".join(f"{key}={text(value)}" for key, value in self._secrets.hide(point).items())
+        name = ",".join(
+            [f"{key}={text(value)}" for key, value in self._secrets.hide(point).items()]
+        )
         return _BLANKS.sub("_", name)[:_MAX_NAME_LENGTH] or self._sweep.name
 
     def _limits(self, scope: Scope) -> Limits:

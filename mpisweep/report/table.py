@@ -88,9 +88,10 @@ def _title(group: Group, *, by_hardware: bool) -> str:
 
 
 def _time(line: Line) -> Value:
-    if line.wall_s is None:
+    wall_s = line.wall_s
+    if wall_s is None:
         return ABSENT
-    return span(line.wall_s)
+    return span(wall_s)
 
 
 def _cell_text(cell: Value) -> str:
@@ -103,10 +104,18 @@ def _cell_text(cell: Value) -> str:
     return f"{number(cell.value)} +-{spread(cell.spread)}"
 
 
+def _cell_texts(cells: list[Value]) -> list[str]:
+    """Writes a column. Most have few distinct values, each of which is written only once."""
+    if not set(map(type, cells)) <= {str, int, type(ABSENT)}:  # 1 and true are equal, yet differ
+        return list(map(_cell_text, cells))
+    texts = {cell: _cell_text(cell) for cell in set(cells)}
+    return list(map(texts.__getitem__, cells))
+
+
 def _table(lines: Sequence[Line], columns: Sequence[Column], *, with_reasons: bool) -> list[str]:
     cells = []
     for column in columns:
-        texts = map(_cell_text, map(column.cell, lines))
+        texts = _cell_texts(list(map(column.cell, lines)))
         cells.append(padded([printable(column.title), *texts], column.right))
     if with_reasons:
         reasons = [printable(line.reason) for line in lines]

@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from mpisweep.base.errors import ErrorCollector, Place, suggest
+from mpisweep.base.status import Status
 from mpisweep.base.values import Value, fingerprint
 from mpisweep.history.record import Record
 from mpisweep.results.averages import Averaged
 from mpisweep.results.leaderboard import ABSENT, Line, on_several_kinds_of_hardware
 from mpisweep.results.selection import Results, all_records
 from mpisweep.spec.sweep import SIZE_NAMES
+
+_STATUS_WORDS = {status: status.value for status in Status}  # `value` is slow to read
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def columns_of(
     columns.append(Column("status", status_text))
     columns += map(_metric_column, metrics)
     columns.append(Column("runs", lambda line: len(line.record.good_runs), right=True))
-    if any(line.record.confirmed for line in lines):
+    if any(line.confirmed for line in lines):
         columns.append(Column("confirmed", _confirmed))
     if any(line.group.tied for line in lines):
         columns.append(Column("tie", _tie))
@@ -75,11 +78,11 @@ def status_text(line: Line) -> str:
         return f"{line.status} ({len(record.good)} of {record.expected})"
     if record.unmet:
         return f"{line.status} (misses a limit)"
-    return line.status.value
+    return _STATUS_WORDS[line.status]
 
 
 def _confirmed(line: Line) -> Value:
-    if line.record.confirmed:
+    if line.confirmed:
         return "yes"
     return ABSENT
 
@@ -93,7 +96,7 @@ def _tie(line: Line) -> Value:
 def axis_names(lines: Sequence[Line]) -> list[str]:
     """Lists the groups' names, the axes, then the constants and sizes in which sweeps differ."""
     names = {name: None for line in lines for name in line.results.goal.per}
-    names |= {name: None for line in lines for name in line.record.point}
+    names |= {name: None for line in lines for name in line.point}
     names |= dict.fromkeys(_differences_between_sweeps(lines))
     return list(names)
 

@@ -25,9 +25,19 @@ class Measure(NamedTuple):
 
 
 class Line:
-    """A trial in its place. It keeps what a `Record` would work out anew for each cell."""
+    """A trial in its place. It keeps what the columns ask of every line."""
 
-    __slots__ = ("_own", "group", "metrics", "record", "results", "spread", "status")
+    __slots__ = (
+        "_own",
+        "confirmed",
+        "group",
+        "metrics",
+        "point",
+        "record",
+        "results",
+        "spread",
+        "status",
+    )
 
     def __init__(self, results: Results, group: Group, record: Record) -> None:
         self.results = results
@@ -36,6 +46,8 @@ class Line:
         self.status = record.status
         self.metrics = record.metrics
         self.spread = record.spread
+        self.confirmed = record.confirmed
+        self.point = record.point
         self._own = record.trial.point
         is_changed = record.launched and record.launched.fallback
         if is_changed or isinstance(record, Averaged):

@@ -11,8 +11,8 @@ from itertools import pairwise
 from operator import attrgetter
 
 from mpisweep.base.status import Status
-from mpisweep.history.events import Launched, Planned
-from mpisweep.history.record import Record, Run
+from mpisweep.history.events import Launched
+from mpisweep.history.record import Record
 
 Versions = dict[str, list[str]]  # of each file or library, in the order of their first launches
 
@@ -29,18 +29,17 @@ def counted_launches(records: Iterable[Record]) -> list[Launched]:
     """Lists the last attempt of every repeat and confirming run that a result rests on."""
     found = []
     for record in records:
+        if record.attempts == 1 and record.good_runs:  # the usual case, made quick
+            found.append(record.good_runs[0].launched)
+            continue
         plan = record.plan
         for repeat, run in record.runs.items():
-            if repeat < plan.repeats and _gave_a_result(run, plan):
+            if repeat < plan.repeats and run.outcome(plan) in _RESULTS:
                 found.append(run.launched)
         for repeat, run in record.checks.items():
-            if repeat < plan.confirm_repeats and _gave_a_result(run, plan):
+            if repeat < plan.confirm_repeats and run.outcome(plan) in _RESULTS:
                 found.append(run.launched)
-    return found
-
-
-def _gave_a_result(run: Run, plan: Planned) -> bool:
-    return bool(run.launched.hosts) and run.outcome(plan) in _RESULTS
+    return [launched for launched in found if launched.hosts]
 
 
 def changed_code(launches: Sequence[Launched]) -> Versions:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 
 from mpisweep.base.status import Status
 from mpisweep.base.values import Table
@@ -61,13 +62,22 @@ def rank(records: Iterable[Record], plan: Planned) -> list[Group]:
         ranked = sorted(entries, key=lambda record: _sort_key(record, goal))
         eligible = candidates(ranked, plan)
         winner = next(eligible, None)
-        tied = tuple(rival for rival in eligible if winner and is_tied(winner, rival))
+        tied: tuple[Record, ...] = ()
+        if winner:
+            tied = tuple(_tied_with(winner, eligible))
         edges: tuple[Edge, ...] = ()
         if winner and whole_sweep:
-            edges = tuple(edges_of(winner, ranked))
+            edges = tuple(edges_of(winner, entries))
         values, hardware = competitors.values, competitors.hardware
         groups.append(Group(values, hardware, ranked, winner, tied, edges))
     return groups
+
+
+def _tied_with(winner: Record, rivals: Iterable[Record]) -> Iterator[Record]:
+    plan = winner.plan
+    if plan.repeats == 1 and not plan.confirm_repeats and not plan.mean_over:
+        return takewhile(partial(is_tied, winner), rivals)  # single runs tie only if they are equal
+    return filter(partial(is_tied, winner), rivals)
 
 
 def _on_equal_terms(records: list[Record], plan: Planned) -> list[Record]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from functools import cached_property
 from pathlib import Path
 
 from mpisweep.base.errors import InputError
@@ -24,6 +25,7 @@ from mpisweep.planning.plan import Plan, Trial
 from mpisweep.runtime.launch_context import LaunchContext
 from mpisweep.runtime.sources import file_paths, read_files, read_whole_log
 from mpisweep.scheduler.messages import AttemptKey, Launch
+from mpisweep.store.paths import AttemptFolder
 from mpisweep.store.samples import (
     read_earlier_samples,
     read_samples,
@@ -35,13 +37,18 @@ from mpisweep.store.samples import (
 def remeasure(plan: Plan, history: History, context: LaunchContext) -> list[Event]:
     """Gives an event for each finished attempt whose metrics are no longer as recorded."""
     digests = context.metrics.digests()
+    any_set_aside = context.folder.remeasured.exists()
     events: list[Event] = []
     for trial in plan.trials:
         for run in history.records[trial.id].all_runs:
             ended = run.ended
-            if ended is None or not run.kept or _is_up_to_date(run, ended, digests, context):
+            if ended is None or not run.kept:
                 continue
-            event = _FinishedAttempt(plan, trial, run, context).measure(digests)
+            # A run that died while it remeasured has changed the samples, but not yet the journal.
+            set_aside = any_set_aside and _has_earlier_samples(run, context)
+            if not set_aside and _is_up_to_date(run, ended, digests, context):
+                continue
+            event = _FinishedAttempt(plan, trial, run, context).measure(digests, set_aside)
             recorded = Measured(
                 trial.id,
                 ended.attempt,
@@ -61,11 +68,16 @@ def _is_up_to_date(run: Run, ended: Ended, digests: dict[str, str], context: Lau
         return False
     if ended.reading < READING and _regex_metrics(context):
         return False
-    undigested = {name: value for name, value in ended.metrics.items() if name not in digests}
-    if context.metrics.computed or undigested != context.metrics.of_devices(ended.on_devices):
+    if context.metrics.computed:
         return False  # an `expr` metric has no digest, and its inputs may have changed
-    # A run that died while it remeasured has changed the samples, but not yet the journal.
-    return not os.path.exists(context.folder.attempt(run.launched.folder).earlier_samples)
+    if not ended.on_devices and ended.metrics.keys() <= digests.keys():
+        return True
+    undigested = {name: value for name, value in ended.metrics.items() if name not in digests}
+    return undigested == context.metrics.of_devices(ended.on_devices)
+
+
+def _has_earlier_samples(run: Run, context: LaunchContext) -> bool:
+    return os.path.exists(context.folder.attempt(run.launched.folder).earlier_samples)
 
 
 def _regex_metrics(context: LaunchContext) -> list[str]:
@@ -84,7 +96,6 @@ class _FinishedAttempt:
         self._scope = plan.scope(trial)
         self._launched = run.launched
         self._ended = run.ended
-        self._folder = context.folder.attempt(run.launched.folder)
         self._launch = Launch(
             AttemptKey(trial.id, run.launched.attempt),
             nodes=(),
@@ -113,11 +124,15 @@ class _FinishedAttempt:
                 if ended.reading < READING:
                     self._misread.add(digest)
 
-    def measure(self, wanted: dict[str, str]) -> Measured:
+    @cached_property
+    def _folder(self) -> AttemptFolder:
+        return self._context.folder.attempt(self._launched.folder)
+
+    def measure(self, wanted: dict[str, str], has_earlier_samples: bool) -> Measured:
         """Gives the attempt's metrics by the definitions with these digests, as far as it can."""
         self._misread &= {wanted[name] for name in _regex_metrics(self._context)}
         is_current = wanted == self._ended.digests and not self._misread
-        if is_current and not os.path.exists(self._folder.earlier_samples):
+        if is_current and not has_earlier_samples:
             return self._event(wanted, wanted)
         shown = read_samples(self._folder)
         earlier = read_earlier_samples(self._folder)
@@ -197,6 +212,7 @@ class _FinishedAttempt:
             if digests.get(name) != digest and name in shown and digest not in earlier:
                 replaced[digest] = shown[name]
         if replaced:
+            self._context.folder.remeasured.touch()
             write_earlier_samples(self._folder, earlier | replaced)
         samples = {
             name: self._samples[digest]

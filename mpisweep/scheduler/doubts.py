@@ -66,22 +66,40 @@ class Auditor:
         """Gives an event for each trial whose doubt is new, has changed or is gone."""
         records = self._history.records
         launched = [trial for trial in self._plan.trials if records[trial.id].runs]
+        if not self._plan.sweep.early_stop:  # with it, even those may be what another lost to
+            launched = [trial for trial in launched if not self._is_plain(trial, records[trial.id])]
         stopper = EarlyStopper(self._plan)
         doubts = {}
         for trial in launched:
             record = records[trial.id]
-            doubts[trial.id] = list(self._of_trial(trial, record, stopper))
-            if not any(doubt.outdated for doubt in doubts[trial.id]):
+            found = doubts[trial.id] = list(self._of_trial(trial, record, stopper))
+            if not any(doubt.outdated for doubt in found):
                 stopper.learn(trial, record)
         events = []
         for trial in launched:
             record = records[trial.id]
             found = [*doubts[trial.id], *self._of_cut(trial, record.searched, stopper)]
+            if not found and record.doubt is None:
+                continue
             gravest = max(found, key=lambda doubt: doubt.outdated, default=_Doubt("", False))
             event = Doubted(trial.id, *gravest)
             if event != (record.doubt or Doubted(trial.id)):
                 events.append(event)
         return events
+
+    def _is_plain(self, trial: Trial, record: Record) -> bool:
+        """Says whether a trial just ran and exited, so that none of the checks below can bite."""
+        if record.doubt or record.checks or self._plan.sweep.fallback:
+            return False
+        if trial.id in self._ruled_out:
+            return False
+        for run in record.runs.values():
+            ended = run.ended
+            if ended is None or run.launched.fallback or run.launched.variant:
+                return False
+            if ended.rule != "exit-0" or ended.grounds or _is_too_slow(trial, ended):
+                return False
+        return True
 
     def _of_trial(self, trial: Trial, record: Record, stopper: EarlyStopper) -> Iterator[_Doubt]:
         """Yields `LOOSENED` after all else that is outdated, since other repeats survive it."""

@@ -44,8 +44,9 @@ class Learners:
         """Learns from earlier runs, and decides again what is pruned or skipped."""
         records = self._history.records
         backlog = make_backlog(self._plan, self._history, rerun)
-        for trial in backlog.finished:
-            self.stopper.learn(trial, records[trial.id])
+        if self._plan.sweep.early_stop:
+            for trial in backlog.finished:
+                self.stopper.learn(trial, records[trial.id])
         rulings = self._hold_too_large(backlog)
         rulings += self._search.begin(backlog)
         for trial in backlog.finished:

@@ -43,6 +43,7 @@ class Pool:
         self._placed = 0
         self._sizes = Counter(node.devices for node in nodes)
         self._kinds = {node.hardware for node in nodes}
+        self._all_hardware = self.hardware(range(len(nodes)))
 
     @property
     def idle(self) -> bool:
@@ -190,7 +191,7 @@ class Pool:
         """Says whether the trial would surely meet that hardware here."""
         if len(self._kinds) > 1 and trial.nodes < len(self.nodes):
             return False
-        return hardware == " + ".join(sorted(self._kinds))
+        return hardware == self._all_hardware
 
     def master_address(self, nodes: Sequence[int]) -> str:
         first = self.nodes[nodes[0]]

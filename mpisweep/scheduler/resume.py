@@ -11,7 +11,7 @@ from mpisweep.history.events import Ended, Event, Planned, TrialDefined
 from mpisweep.history.record import Record
 from mpisweep.history.replay import KILLED_REASON, History
 from mpisweep.planning.axis_limits import computed_axes, ruled_out_ends
-from mpisweep.planning.plan import Plan
+from mpisweep.planning.plan import Plan, Trial
 from mpisweep.planning.twins import recorded_twins
 from mpisweep.scheduler.doubts import LOOSENED
 from mpisweep.search.strategy import Backlog
@@ -23,18 +23,31 @@ def plan_events(plan: Plan, history: History) -> list[Event]:
     """Gives the events that the journal lacks of the plan."""
     events: list[Event] = []
     for trial in plan.trials:
+        record = history.records.get(trial.id)
+        if record and _is_plainly_unchanged(plan, trial, record.trial):
+            continue
         point = plan.secrets.hide(strict_json(trial.point))
         derived = plan.secrets.hide(strict_json(trial.derived))
         twins = recorded_twins(plan, trial)
         defined = TrialDefined(
             trial.id, trial.name, point, derived, trial.nodes, trial.devices_per_node, twins
         )
-        if trial.id not in history.records or history.records[trial.id].trial != defined:
+        if record is None or record.trial != defined:
             events.append(defined)
     planned = _planned(plan, history.plan)
     if planned != history.plan:
         events.append(planned)
     return events
+
+
+def _is_plainly_unchanged(plan: Plan, trial: Trial, defined: TrialDefined) -> bool:
+    """Spares a resumed run the making of an event for each trial, only to compare it."""
+    if trial.twins or defined.twins or defined.notes:
+        return False
+    values = plan.secrets.hide([trial.point, trial.derived])
+    now = trial.name, values, trial.nodes, trial.devices_per_node
+    then = defined.name, [defined.point, defined.derived], defined.nodes, defined.devices_per_node
+    return now == then
 
 
 def _metric_names(plan: Plan, earlier: Planned | None) -> list[str]:
@@ -91,10 +104,12 @@ def close_abandoned(history: History, why: str = KILLED_REASON) -> list[Ended]:
 def superseded(plan: Plan, history: History) -> int:
     """Counts the finished trials that run anew, because what their point runs has changed."""
     planned = {trial.id for trial in plan.trials}
-    fresh = [trial.point for trial in plan.trials if not _is_kept(history.records.get(trial.id))]
-    dropped = [record for record in history.current() if record.trial.trial not in planned]
+    dropped = [history.records[trial] for trial in history.plan.trials if trial not in planned]
     lost = [record.trial.point for record in dropped if _is_kept(record)]
-    if not fresh or not lost:
+    if not lost:
+        return 0
+    fresh = [trial.point for trial in plan.trials if not _is_kept(history.records.get(trial.id))]
+    if not fresh:
         return 0
     shared = sorted(fresh[0].keys() & lost[0].keys())
     points = {fingerprint([point.get(name) for name in shared]) for point in fresh}
@@ -111,7 +126,7 @@ def make_backlog(plan: Plan, history: History, rerun: Collection[Status]) -> Bac
     for trial in plan.trials:
         record = history.records[trial.id]
         chosen = plan.chosen is None or trial.id in plan.chosen
-        if chosen and is_asked_again(record, rerun):
+        if chosen and rerun and is_asked_again(record, rerun):
             backlog.afresh.add(trial.id)
             backlog.spared.add(trial.id)
         elif _is_void(record):

@@ -51,8 +51,10 @@ def rederive(plan: Plan, history: History) -> Iterator[Rederived]:
     for trial in plan.trials:
         for run in history.records[trial.id].all_runs:
             launched = run.launched
+            if not launched.fallback:
+                continue
             variant = variant_of(plan, trial, launched)
-            if not launched.fallback or variant is None or has_changed(launched, variant):
+            if variant is None or has_changed(launched, variant):
                 continue
             derived = plan.secrets.hide(strict_json(variant.derived))
             if may_have_changed(plan, trial, launched, variant):

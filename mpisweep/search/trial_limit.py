@@ -52,7 +52,8 @@ class TrialLimit:
     def count(self, trial_id: str) -> None:
         if trial_id not in self._counted:
             self._counted.add(trial_id)
-            self.used.update(self._groups_of[trial_id])
+            for group in self._groups_of[trial_id]:
+                self.used[group] += 1
 
     def has_room(self, group: int, trials: int = 1) -> bool:
         return self.max_trials is None or self.used[group] + trials <= self.max_trials

@@ -54,8 +54,22 @@ class _Reader:
         self.unknown: set[str] = set()  # the names of the events that this release lacks
 
     def events(self) -> Iterator[Event]:
-        written_in = None
-        for record in self._records():
+        """Gives the events of the whole lines. Only the last lines may be torn."""
+        written_in = first_torn = None
+        end = 0
+        for line in _raw_lines(self._path):
+            self.line += 1
+            end += len(line)
+            record = _parse(line)
+            if record is None:
+                if self.line == 1 and not _is_torn_header(line):
+                    raise _foreign(self._path)
+                if line.strip() and not first_torn:
+                    first_torn = self.line
+                continue
+            if first_torn:
+                raise _damaged(self._path, first_torn)
+            self.whole = end
             if type(record) is dict and record.get("event") == HEADER_EVENT:
                 written_in = _format_of(record, self._path)
                 continue
@@ -69,24 +83,6 @@ class _Reader:
                 self.unknown.add(record["event"])
             else:
                 yield event
-
-    def _records(self) -> Iterator[Value]:
-        """Gives each whole line's JSON. Only the last lines may be torn."""
-        end = 0
-        first_torn = None
-        for line in _raw_lines(self._path):
-            self.line += 1
-            end += len(line)
-            record = _parse(line)
-            if record is not None:
-                if first_torn:
-                    raise _damaged(self._path, first_torn)
-                self.whole = end
-                yield record
-            elif self.line == 1 and not _is_torn_header(line):
-                raise _foreign(self._path)
-            elif line.strip() and not first_torn:
-                first_torn = self.line
 
 
 def _format_of(header: Table, path: Path) -> int:

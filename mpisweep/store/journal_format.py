@@ -62,17 +62,17 @@ def decode_event(record: Table, written_in: int) -> Event | None:
     name = record["event"]
     if name not in EVENTS and name.isidentifier():
         return None
-    if "status" in record and "status" in _FIELDS[name]:
+    if name in ("ended", "ruled"):
         record["status"] = _STATUSES[record["status"]]
     try:
         event = EVENTS[name](*_VALUES_OF[name](record))  # much quicker than by name
     except KeyError:  # an earlier release wrote fewer fields
         event = EVENTS[name](**{key: record[key] for key in _FIELDS[name] if key in record})
-    if type(event) is Launched:
-        _check_texts(event)
+    if type(event) is Launched and not _has_its_shapes(event):
+        raise TypeError("a field has the wrong type")
     return event
 
 
-def _check_texts(launched: Launched) -> None:
-    """Raises `TypeError` unless these are all text, so that damage is shown with its line."""
-    "".join([*launched.command, *launched.hosts, *launched.versions.keys()])
+def _has_its_shapes(launched: Launched) -> bool:
+    has_lists = type(launched.command) is list and type(launched.hosts) is list
+    return has_lists and type(launched.versions) is dict

@@ -1,6 +1,6 @@
 """Appends to the journal, and puts it back if something else replaces, edits or removes it.
 
-Only the holder of the lease writes. It keeps a compressed copy of the whole journal in memory,
+Only the holder of the lease writes. It keeps a copy of the whole journal in memory,
 because its open file is no safeguard: an editor may write over it, and NFS makes it stale.
 """
 
@@ -11,7 +11,6 @@ import os
 import re
 import time
 import uuid
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -31,11 +30,10 @@ class Journal:
         self._path = path
         self._file = os.open(path, _APPENDING, 0o666)
         self._length = whole
-        self._copy = _CompressedCopy()
         self.warnings: list[str] = []
         os.ftruncate(self._file, whole)
         content = path.read_bytes()
-        self._copy.add(content)
+        self._copy = [content]
         self._stamp = _stamp(os.fstat(self._file))
         if not content or _latest_format(content) < journal_format.FORMAT:
             self._write(encode_header())
@@ -58,7 +56,7 @@ class Journal:
         """Makes the path hold all that was written again. What else stood there is kept aside."""
         if self.is_intact():
             return
-        content = self._copy.content()
+        content = b"".join(self._copy)
         try:
             found = self._path.read_bytes()
         except FileNotFoundError:
@@ -105,23 +103,11 @@ class Journal:
             with contextlib.suppress(OSError):
                 os.ftruncate(self._file, self._length)
             raise
-        self._copy.add(data)
+        self._copy.append(data)
         self._length += len(data)
         # With the length that it should have, so that a change during the write is noticed too.
         inode, _, changed_at = _stamp(os.fstat(self._file))
         self._stamp = inode, self._length, changed_at
-
-
-class _CompressedCopy:
-    def __init__(self) -> None:
-        self._compressor = zlib.compressobj(zlib.Z_BEST_SPEED)
-        self._compressed = bytearray()
-
-    def add(self, data: bytes) -> None:
-        self._compressed += self._compressor.compress(data)
-
-    def content(self) -> bytes:
-        return zlib.decompress(self._compressed + self._compressor.copy().flush())
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int, int]:

@@ -31,6 +31,11 @@ class OutputFolder:
         return self.root / "leftovers"
 
     @property
+    def remeasured(self) -> Path:
+        """Exists once any attempt has `earlier_samples`, so that no run has to look for those."""
+        return self.root / "remeasured"
+
+    @property
     def written_by_trials(self) -> list[Path]:
         return [self.root / name for name in ("trials", "checkpoints", "caches")]
 

@@ -96,6 +96,12 @@ def test_a_table_gives_spread_runs_statuses_and_how_sure_the_winner_is(results, 
     assert "the top two can't be told apart: mbs=2" in printed
 
 
+def test_equal_values_of_different_types_each_read_as_they_are(results):
+    Output("out", [{"x": value} for value in (1, True, 1.0, "1", 0.0, -0.0)]).save()
+    cells = [line.split()[1] for line in results("table", "out").splitlines()[1:7]]
+    assert cells == ["1", "true", "1.0", "1", "0.0", "-0.0"]
+
+
 def test_a_clear_winner_draws_no_doubt(results):
     output = Output("out", [{"x": 1}, {"x": 2}], repeats=3)
     output.repeat(0, 1.0, 1.01, 1.02)

@@ -173,6 +173,15 @@ def test_an_edit_that_never_reached_the_journal_can_be_undone(tmp_path):
     assert trial.edit(m=T) == OF_T
 
 
+def test_an_unedited_sweep_is_resumed_without_a_look_at_its_attempts(tmp_path, monkeypatch):
+    trial = Finished(tmp_path)
+    metrics = {"m": T, "twice": {"expr": "2 * m"}}
+    assert trial.edit(m=T) == OF_T
+    assert trial.edit(**metrics)[0] == {"m": 3, "twice": 6}
+    monkeypatch.setattr(OutputFolder, "attempt", lambda *_: pytest.fail("it looked"))
+    assert trial.events(metrics) == []
+
+
 def test_a_value_that_an_earlier_release_erased_comes_back(tmp_path):
     trial = Finished(tmp_path)
     remove_logs(trial.folder)

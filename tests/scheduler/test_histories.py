@@ -9,6 +9,7 @@ import random
 import pytest
 
 from mpisweep.base.status import KEPT, Status
+from mpisweep.scheduler.doubts import Auditor
 from support.fresh_tables import Reference
 from support.histories import EDITS, NODES, Folder, plan_for, sweep_with
 
@@ -105,6 +106,13 @@ def live_through(runs):
 @pytest.mark.parametrize("seed", range(HISTORIES))
 def test_the_table_is_a_fresh_runs_or_says_why_not(seed):
     live_through(draw_history(seed))
+
+
+@pytest.mark.parametrize("seed", range(HISTORIES // 3))
+def test_the_audit_passes_over_no_trial_that_it_would_doubt(seed, monkeypatch):
+    journal = live_through(draw_history(seed)).lines
+    monkeypatch.setattr(Auditor, "_is_plain", lambda *_: False)
+    assert live_through(draw_history(seed)).lines == journal
 
 
 PRECISE = {"early_stop.precision": 0.2, "params.mbs": 3, "metrics.loss": EDITS["metrics.loss"][2]}

@@ -1,13 +1,14 @@
 """The journal: other programs' meddling, newer releases' events, and raising its format."""
 
 import json
+import math
 import shutil
 
 import pytest
 
 from mpisweep.base.errors import InputError
 from mpisweep.cli.main import main
-from mpisweep.history.events import RunBegan, RunEnded
+from mpisweep.history.events import Launched, RunBegan, RunEnded, TrialDefined
 from mpisweep.store import journal_format
 from mpisweep.store.journal import read_events, read_history
 from mpisweep.store.journal_writer import Journal
@@ -111,3 +112,24 @@ def test_a_release_can_raise_the_format_of_a_journal(path, monkeypatch):
 
 def test_every_earlier_format_has_its_migration():
     assert set(journal_format.MIGRATIONS) == set(range(1, journal_format.FORMAT))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [math.nan, -math.inf, -0.0, 5e-324, 0.1 + 0.2, 1e22, 2**64, -(3**2000), "\udcff\0é🙂", 1, True],
+    ids=lambda value: ascii(value)[:20],
+)
+def test_odd_values_come_back_as_they_were_written(path, value):
+    append(path, [TrialDefined("a", "a", {"x": value}, {}, 1, 1)])
+    [event] = read_events(path)
+    assert repr(event.point["x"]) == repr(value)
+
+
+@pytest.mark.parametrize("damage", [{"command": 5}, {"versions": None}, {"trial": "unknown"}])
+def test_a_damaged_launch_is_named_by_its_line(path, damage):
+    launched = Launched(
+        **{"trial": "a", **damage}, attempt=1, folder="", hosts=[], hardware="", size=[1, 1]
+    )
+    append(path, [TrialDefined("a", "a", {}, {}, 1, 1), launched, *EVENTS])
+    with pytest.raises(InputError, match=r"line 3.*damaged"):
+        read_history(path)

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
-from mpisweep.base.values import Table, Value, fingerprint, is_number
+from mpisweep.base.values import Value, fingerprint, is_number
 from mpisweep.planning.plan import Plan, Trial
-from mpisweep.spec.sweep import MemoryOrder
+from mpisweep.spec.sweep import SIZE_NAMES, MemoryOrder
 
 Weights = tuple[int, ...]  # a point's rank on each axis of `prune.memory`; higher is heavier
 
@@ -56,22 +56,24 @@ class MemoryRanking:
         directions = dict.fromkeys(order.rises_with, 1) | dict.fromkeys(order.falls_with, -1)
         named = {*directions, *order.ignores}
         other_axes = [axis for axis in plan.sweep.space.axes if axis not in named]
-        values = {trial.id: _values(plan, trial, directions) for trial in plan.trials}
-        ranks = {}
-        for name in directions:
-            listed = plan.sweep.space.listed.get(name, [])
-            ranks[name] = _ranks(listed + [own[name] for own in values.values()])
+        weight_columns = []
+        key_columns: list[list[Hashable]] = []
+        for axis in other_axes:
+            key_columns.append([fingerprint(trial.point.get(axis)) for trial in plan.trials])
+        for name, direction in directions.items():
+            values = [_value(plan, trial, name) for trial in plan.trials]
+            ranks = _ranks(plan.sweep.space.listed.get(name, []) + values)
+            weight_columns.append([direction * ranks[fingerprint(value)] for value in values])
+            # A point that lacks a weighed axis can be compared only with others that lack it.
+            key_columns.append([value is _MISSING for value in values])
 
         self._weights: dict[str, Weights] = {}
         self._families: dict[str, _Family] = {}
-        families: defaultdict[tuple[str, ...], _Family] = defaultdict(_Family)
-        for trial in plan.trials:
-            own = values[trial.id]
-            weights = tuple(directions[name] * ranks[name][fingerprint(own[name])] for name in own)
-            key = [fingerprint(trial.point.get(axis)) for axis in other_axes]
-            # A point that lacks a weighed axis can be compared only with others that lack it.
-            key += [name for name in directions if own[name] is _MISSING]
-            family = families[tuple(key)]
+        families: defaultdict[Hashable, _Family] = defaultdict(_Family)
+        count = len(plan.trials)
+        rows = plan.trials, _rows(key_columns, count), _rows(weight_columns, count)
+        for trial, key, weights in zip(*rows, strict=True):
+            family = families[key]
             family.members.append(trial)
             family.weights.append(weights)
             self._families[trial.id] = family
@@ -96,13 +98,19 @@ class MemoryRanking:
         return [next(ordered[self._families[trial.id]]) for trial in trials]
 
 
-def _values(plan: Plan, trial: Trial, names: Iterable[str]) -> Table:
+def _rows(columns: Sequence[Sequence[Value]], count: int) -> Iterable[tuple[Value, ...]]:
+    if not columns:
+        return [()] * count
+    return zip(*columns, strict=True)
+
+
+def _value(plan: Plan, trial: Trial, name: str) -> Value:
+    if name in trial.point and name not in SIZE_NAMES:
+        return trial.point[name]
     scope = plan.scope(trial)
-    values: Table = dict.fromkeys(names, _MISSING)
-    for name in values:
-        if name in scope or name in plan.names.derive:
-            values[name] = scope[name]
-    return values
+    if name in scope or name in plan.names.derive:
+        return scope[name]
+    return _MISSING
 
 
 def _ranks(listed: list[Value]) -> dict[str, int]:
