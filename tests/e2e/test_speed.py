@@ -74,7 +74,7 @@ def test_a_figure_is_judged_by_its_target(figure, cells):
 
 @pytest.mark.processes
 def test_the_quick_benchmarks_give_their_figures():
-    figures = {"plan": 1, "scale": 5, "nodes": 8}
+    figures = {"plan": 1, "scale": 7, "nodes": 8}
     command = [sys.executable, BENCHMARKS / "run.py", "--quick", *figures]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert "Traceback" not in done.stderr, done.stderr
