@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from support.sweeps import Sweep, mpi_launcher
+from support.wheel import install_wheel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +26,12 @@ def sweep(tmp_path):
 def mpi_sweep(request, sweep):
     sweep.launcher = mpi_launcher(request.param)
     return sweep
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """The unpacked wheel. Its users are in the xdist group `wheel`, so that it is built once."""
+    return install_wheel(tmp_path_factory.mktemp("wheel"))
 
 
 class ProcessGuard:

@@ -1,10 +1,8 @@
 """What `init` writes, from a checkout and from an installed package."""
 
 import os
-import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -92,20 +90,11 @@ def test_it_suggests_a_template(folder):
 
 
 @pytest.mark.processes
-def test_a_wheel_built_from_the_sdist_has_every_template_and_the_schema(folder, tmp_path_factory):
-    source, installed, theirs = (
-        tmp_path_factory.mktemp(name) for name in ("source", "installed", "theirs")
-    )
-    for name in ("mpisweep", "configs"):
-        shutil.copytree(
-            ROOT / name, source / name, symlinks=True, ignore=shutil.ignore_patterns("__py*")
-        )
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    build = [sys.executable, "-m", "build", "--no-isolation"]
-    subprocess.run(build, cwd=source, check=True, capture_output=True, timeout=300)
-    zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(installed)
-
+@pytest.mark.xdist_group("wheel")
+def test_a_wheel_built_from_the_sdist_has_every_template_and_the_schema(
+    folder, installed, tmp_path_factory
+):
+    theirs = tmp_path_factory.mktemp("theirs")
     names = ["starter", "schema", *WORKED]
     script = (
         "import os, sys\nfrom mpisweep.cli import main\nprint(main.__file__)\n"

@@ -1,4 +1,4 @@
-"""The demo trainer, under a real torchrun on CPUs."""
+"""The demo trainer, on CPUs. tests/e2e/test_demo_sweep.py runs it under torchrun."""
 
 import json
 import math
@@ -98,32 +98,16 @@ RUNS = {
 }
 
 
-def torchrun(processes: int, *words: str) -> str:
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr",
-        "127.0.0.1",
-    ]
+def run_series(folder: Path) -> None:
+    command = [sys.executable, ROOT / "tests" / "trainers" / "demo_series.py", folder]
     env = os.environ | {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    with subprocess.Popen(
-        [*command, "--nproc-per-node", str(processes), *words],
-        env=env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as launcher:
+    with subprocess.Popen(command, env=env) as series:
         try:
-            output, errors = launcher.communicate(timeout=DEADLINE_S)
-        except BaseException:
-            # Workers have sessions of their own, so ending torchrun alone would leave them running.
-            signal_all(psutil.Process(launcher.pid).children(recursive=True))
-            launcher.kill()
-            raise
-    assert launcher.returncode == 0, output + errors
-    return output
+            assert series.wait(DEADLINE_S) == 0
+        finally:
+            if series.poll() is None:
+                parent = psutil.Process(series.pid)
+                signal_all([*parent.children(recursive=True), parent])
 
 
 @pytest.fixture(scope="module")
@@ -142,21 +126,25 @@ def outcomes(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Outcome]:
         path.write_text(json.dumps(config))
         flags = ["--deepspeed-config", str(path), "--steps", str(STEPS), *run.flags.split()]
         series[name] = {"processes": run.processes, "threads": run.threads, "flags": flags}
+    series["defaults"] = {"processes": 2, "flags": ["--steps", str(SWEEP["params"]["steps"])]}
     (folder / "runs.json").write_text(json.dumps(series))
-    torchrun(4, str(ROOT / "tests" / "trainers" / "demo_series.py"), str(folder))
+    run_series(folder)
     return {
         name: Outcome(
-            [int((folder / f"{name}.{rank}.exit").read_text()) for rank in range(run.processes)],
-            [(folder / f"{name}.{rank}.log").read_text() for rank in range(run.processes)],
+            [int(path.read_text()) for path in sorted(folder.glob(f"{name}.?.exit"))],
+            [path.read_text() for path in sorted(folder.glob(f"{name}.?.log"))],
         )
-        for name, run in RUNS.items()
+        for name in series
     }
 
 
 @pytest.mark.processes
-def test_loss_falls_and_each_step_is_printed_once_in_the_form_that_the_sweep_reads() -> None:
+def test_loss_falls_and_each_step_is_printed_once_in_the_form_that_the_sweep_reads(
+    outcomes: dict[str, Outcome],
+) -> None:
     steps = SWEEP["params"]["steps"]
-    output = torchrun(2, "-m", "mpisweep.demo", "--steps", str(steps))
+    assert outcomes["defaults"].exits == [0, 0]
+    output = "".join(outcomes["defaults"].logs)
 
     assert [int(match[1]) for match in STEP_LINE.finditer(output)] == list(range(1, steps + 1))
     samples = {

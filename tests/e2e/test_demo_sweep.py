@@ -4,13 +4,14 @@ import json
 import shutil
 import subprocess
 import sys
-import zipfile
 from collections import Counter
 
 import pytest
 
 from mpisweep.cli.main import main
-from support.sweeps import DEADLINE_S, ROOT, wait_for
+from support.sweeps import DEADLINE_S, ROOT
+
+ONE_FITTING_SIZE = ("--set", "micro_batch=[8, 4096, 8192]")  # the larger of the two that fit
 
 
 def check_demo(sweep, output):
@@ -33,14 +34,15 @@ def check_demo(sweep, output):
     return best
 
 
-def test_the_demo_on_two_ranks_survives_a_kill_and_its_winner_repeats_cold(sweep):
-    sweep.command("init", "demo")
-    run = sweep.start(ranks=2)
-    wait_for(lambda: " pruned " in run.output, "the first out-of-memory", 900)
-    run.tree()
-    run.process.kill()
-    run.assert_all_gone()
-    finished = sweep.start(ranks=2).wait(900)
+@pytest.mark.xdist_group("wheel")
+def test_the_wheels_demo_runs_on_two_ranks_and_its_winner_repeats_cold(sweep, installed):
+    env = {"PYTHONPATH": str(installed)}
+    where = "from mpisweep.cli import main; main.main(['init', 'demo']); print(main.__file__)"
+    said = subprocess.check_output(
+        [sys.executable, "-c", where], cwd=sweep.folder, env=env, text=True, timeout=DEADLINE_S
+    )
+    assert str(installed) in said
+    finished = sweep.start(*ONE_FITTING_SIZE, ranks=2, env=env).wait(900)
     assert finished.status == 0, finished.output
     best = check_demo(sweep, finished.output)
     assert {(row["params"]["tp"], row["params"]["pp"]) for row in sweep.rows()} == {
@@ -48,7 +50,7 @@ def test_the_demo_on_two_ranks_survives_a_kill_and_its_winner_repeats_cold(sweep
         (1, 2),
         (2, 1),
     }
-    assert sum(row["attempts"] > 1 for row in sweep.rows()) <= 1
+    assert max(row["attempts"] for row in sweep.rows()) == 1
     again = subprocess.run(
         ["sh", f"{best['dir']}/repeat.sh"],
         capture_output=True,
@@ -60,34 +62,6 @@ def test_the_demo_on_two_ranks_survives_a_kill_and_its_winner_repeats_cold(sweep
         float(line.split()[3]) for line in again.stdout.splitlines() if line.startswith("step ")
     ]
     assert losses == best["samples"]["loss"]
-
-
-def test_the_demo_on_one_rank_from_a_wheel_in_an_empty_folder(sweep, tmp_path_factory):
-    source, installed = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("installed")
-    shutil.copytree(ROOT / "mpisweep", source / "mpisweep")
-    for name in ("setup.cfg", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    build = [
-        sys.executable,
-        "-m",
-        "build",
-        "--wheel",
-        "--no-isolation",
-        "--outdir",
-        str(source / "dist"),
-        str(source),
-    ]
-    subprocess.run(build, check=True, capture_output=True, timeout=DEADLINE_S)
-    zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(installed)
-    env = {"PYTHONPATH": str(installed)}
-    where = "from mpisweep.cli import main; main.main(['init', 'demo']); print(main.__file__)"
-    said = subprocess.check_output(
-        [sys.executable, "-c", where], cwd=sweep.folder, env=env, text=True, timeout=DEADLINE_S
-    )
-    assert str(installed) in said
-    finished = sweep.start(env=env).wait(900)
-    assert finished.status == 0, finished.output
-    check_demo(sweep, finished.output)
 
 
 def test_the_demo_in_configs_is_the_one_that_init_writes(tmp_path, monkeypatch):

@@ -36,25 +36,36 @@ def here(tmp_path, monkeypatch):
     return enter(tmp_path, monkeypatch)
 
 
+@pytest.fixture(scope="module")
+def desktop(browser):
+    """One tab serves most tests, since a new one costs far more than a report does."""
+    return browser.new_page(offline=True)
+
+
 @pytest.fixture
-def report(here, browser):
+def report(here, browser, desktop):
     """Opens a report. Anything on the console, and any request, fails the test."""
     complaints = []
-    with contextlib.ExitStack() as contexts:
+    address = Path("report.html").resolve().as_uri()
+    listeners = {
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(error.stack),
+        "request": lambda r: r.url.startswith((address, "data:")) or complaints.append(r.url),
+    }
+    with contextlib.ExitStack() as cleanup:
 
         def opened(*folders, **device):
-            context = browser.new_context(offline=True, **device)
-            contexts.callback(context.close)
-            context.set_default_timeout(120_000)
+            cleanup.close()
+            page = desktop
+            if device:
+                page = cleanup.enter_context(browser.new_page(offline=True, **device))
+            page.set_default_timeout(120_000)
             outcome = here.main("report", *folders)
             assert outcome.status == 0, outcome.err
-            page, address = context.new_page(), Path("report.html").resolve().as_uri()
-            page.on("console", lambda message: complaints.append(message.text))
-            page.on("pageerror", lambda error: complaints.append(error.stack))
-            page.on(
-                "request",
-                lambda r: r.url.startswith((address, "data:")) or complaints.append(r.url),
-            )
+            cleanup.callback(page.goto, "about:blank")
+            for event, listener in listeners.items():
+                page.on(event, listener)
+                cleanup.callback(page.remove_listener, event, listener)
             page.goto(address)
             return page
 

@@ -25,6 +25,10 @@ def test_the_guided_demo_launches_fewer_trials_than_the_grid(sweep):
     assert second.status == 0, second.output
     rows = sweep.rows()
     assert {row["status"] for row in rows} == {"ok", "oom", "pruned"}
+    ok = [row for row in rows if row["status"] == "ok"]
+    assert {row["start"] for row in ok} == {"warm"}
+    losses = [row["metrics"]["loss"] for row in ok]
+    assert losses == pytest.approx([losses[0]] * len(ok), abs=1e-3)
     assert all(
         row["attempts"] == guided[row["id"]]["attempts"]
         for row in rows

@@ -1,8 +1,8 @@
-"""Runs the demo trainer many times under one torchrun, paying for the imports once.
+"""Runs the demo trainer many times, paying for the imports once.
 
 `demo_series.py FOLDER` reads FOLDER/runs.json: name to {"processes": N, "flags": [...]}. For each
-run, the first N ranks fork a process that runs `-m mpisweep.demo`, and leave NAME.RANK.log and
-NAME.RANK.exit.
+run it forks N processes with torchrun's variables, which run `-m mpisweep.demo` and leave
+NAME.RANK.log and NAME.RANK.exit.
 """
 
 import gc
@@ -21,10 +21,11 @@ def become_trainer(folder: Path, name: str, rank: int, run: dict) -> None:
     log = os.open(folder / f"{name}.{rank}.log", os.O_WRONLY | os.O_CREAT)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    os.environ["WORLD_SIZE"] = str(run["processes"])
+    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+    os.environ["WORLD_SIZE"] = os.environ["LOCAL_WORLD_SIZE"] = str(run["processes"])
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # they meet through a file
     if "threads" in run:
         torch.set_num_threads(run["threads"])
-    # torchrun's store would still hold the addresses from the run before.
     torch.distributed.init_process_group(
         "gloo", init_method=f"file://{folder / name}.store", rank=rank, world_size=run["processes"]
     )
@@ -35,20 +36,21 @@ def become_trainer(folder: Path, name: str, rank: int, run: dict) -> None:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    rank = int(os.environ["RANK"])
     for module in ("deepspeed", "torch._dynamo", "deepspeed.runtime.zero.muon.muon_optimizer"):
         with suppress(ImportError):
             importlib.import_module(module)
     gc.freeze()
     sys.stdout.flush()
     for name, run in json.loads((folder / "runs.json").read_text()).items():
-        if rank >= run["processes"]:
-            continue
-        child = os.fork()
-        if child == 0:
-            become_trainer(folder, name, rank, run)
-        _, status = os.waitpid(child, 0)
-        (folder / f"{name}.{rank}.exit").write_text(str(os.waitstatus_to_exitcode(status)))
+        children = []
+        for rank in range(run["processes"]):
+            child = os.fork()
+            if child == 0:
+                become_trainer(folder, name, rank, run)
+            children.append(child)
+        for rank, child in enumerate(children):
+            _, status = os.waitpid(child, 0)
+            (folder / f"{name}.{rank}.exit").write_text(str(os.waitstatus_to_exitcode(status)))
 
 
 if __name__ == "__main__":
