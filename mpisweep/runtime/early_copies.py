@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from mpisweep.store.mentions import Mention, mentions
 from mpisweep.store.paths import AttemptFolder
 
 _MAX_SCRIPT_BYTES = 1 << 20
+_IMPORT = re.compile(r"^[ \t]*(?:from|import) \.?([\w.]+)", re.MULTILINE)
 
 
 def make_copies(attempt: AttemptFolder, request: Request, nodes: int) -> None:
@@ -49,7 +51,7 @@ def fill_copy(attempt: AttemptFolder, path: Path) -> None:
 
 
 def _script_texts(request: Request) -> Iterator[str]:
-    """Yields the files that the command names, and those that its shell scripts name in turn."""
+    """Yields the files that the command names, and those that these call or import in turn."""
     script = script_path(runnable(request.command), os.environ)
     paths = filter(None, [script, *named_files(request.command)])
     texts = {path: _read_script(path) for path in paths}
@@ -57,6 +59,13 @@ def _script_texts(request: Request) -> Iterator[str]:
     for name, text in (texts | request.files).items():
         if name.endswith(".sh"):
             yield from map(_read_script, named_files(text.split()))
+        elif name.endswith(".py"):
+            yield from map(_read_script, _modules_beside(name, text))
+
+
+def _modules_beside(script: str, text: str) -> Iterator[str]:
+    for module in set(_IMPORT.findall(text)):
+        yield os.path.join(os.path.dirname(script), *module.split(".")) + ".py"
 
 
 def _read_script(path: str) -> str:

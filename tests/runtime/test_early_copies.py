@@ -116,6 +116,7 @@ def test_a_trial_gets_just_the_files_that_its_script_names(copies, code, expecte
         ("tail DIR/node0.log", {}),
         ("python -m check", {}),
         ("sh wrapper.sh", {}),
+        ("python main.py", {}),
         ("true", {"env": {"LOG": "node0.log", "UNSET": None}}),
         ("true", {"files": {"a.json": '{"log": "node0.log"}'}}),
         ("true", {"files": {"go.sh": "python check.py"}}),
@@ -123,5 +124,6 @@ def test_a_trial_gets_just_the_files_that_its_script_names(copies, code, expecte
 )
 def test_the_name_is_found_wherever_the_sweep_has_it(copies, line, how):
     Path("check.py").write_text('open(sys.argv[1] + "/node0.log")')
+    Path("main.py").write_text("import os\nfrom check import *")
     Path("wrapper.sh").write_text('python check.py "$1"')
     assert copies(line, **how) == LOGS
