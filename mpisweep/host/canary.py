@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import signal
+import sys
 import time
 from typing import Any
 
@@ -14,6 +15,8 @@ _CPU_PATIENCE_S = 10.0
 
 def why_forks_fail(accelerator: str | None) -> str:
     """Says why a forked process can't compute or allocate on the device, or "" if it can."""
+    if "torch" not in sys.modules:
+        return ""
     patience_s = _CPU_PATIENCE_S
     if accelerator:
         patience_s = _DEVICE_PATIENCE_S
@@ -30,10 +33,7 @@ def why_forks_fail(accelerator: str | None) -> str:
     with os.fdopen(reading, "rb") as pipe:
         status = _wait_or_kill(pid, patience_s)
         if status is None:
-            return (
-                "a forked process hangs in its first tensor operation, "
-                "as if a preloaded module ran one"
-            )
+            return "a forked process hangs in its first tensor operation"
         if status == 0:
             return ""
         said = pipe.read().decode(errors="replace")

@@ -55,22 +55,53 @@ _LAUNCHERS = (
 )
 _JOB_IDS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
+# Other settings that imports depend on stand among the variables. The names read well in messages.
+CPU_MASK = "its CPU mask"
+RANDOM_SEED = "the seed of `random`"
+# With this set, torch counts devices without the cuInit that spoils a fork.
+NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
 # What the loader, the interpreter or a library's C code may read once, at start or import.
+_MATHS = ("OMP_", "GOMP_", "MKL_", "OPENBLAS_", "NUMEXPR_", "BLIS_", "VECLIB_", "NPY_")
+_DEVICES = ("CUDA_", "HIP_", "ROCR_", "HSA_", "ZE_", "ONEAPI_", "SYCL_")
+_TORCH = (
+    *("TORCH_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "PYTORCH_", "ATEN_", "C10_", "GLOG_"),
+    *("DNNL_", "ONEDNN_", "KMP_"),
+)
+_NATIVE_PREFIXES = {
+    "torch": (*_MATHS, *_DEVICES, *_TORCH, CPU_MASK),
+    "numpy": _MATHS,
+    "scipy": _MATHS,
+    "pyarrow": ("ARROW_", "OMP_"),
+    "tensorflow": ("TF_", *_MATHS, *_DEVICES),
+    "jaxlib": ("TF_", "XLA_", *_DEVICES),
+}
 _AT_START_PREFIXES = (
     *("LD_", "PYTHON", "MALLOC_", "GLIBC_", "LC_"),
-    *("OMP_", "GOMP_", "KMP_"),  # OpenMP
-    *("MKL_", "OPENBLAS_", "NUMEXPR_", "BLIS_", "VECLIB_", "NPY_", "DNNL_", "ONEDNN_"),
-    *("TORCH_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "PYTORCH_", "ATEN_", "C10_", "GLOG_"),
-    *("DS_", "DEEPSPEED_"),
-    *("CUDA_", "HIP_", "ROCR_", "HSA_", "ZE_", "ONEAPI_", "SYCL_"),
-    "TQDM_",
+    *(*_MATHS, *_DEVICES, *_TORCH),
+    *("DS_", "DEEPSPEED_", "TQDM_"),
 )
 _AT_START_NAMES = frozenset({"LANG", "TZ", "HOME", "TMPDIR", "PATH"})
+
+
+def is_torchruns(name: str) -> bool:
+    """Says whether torchrun sets the variable for each worker."""
+    return name in WORKER_VARIABLES or name == "ROLE_NAME" or name.startswith("TORCHELASTIC_")
 
 
 def is_read_at_start(name: str) -> bool:
     """Says whether setting the variable after the imports may come too late."""
     return name.startswith(_AT_START_PREFIXES) or name in _AT_START_NAMES
+
+
+def native_prefixes(module: str) -> tuple[str, ...]:
+    """Gives the starts of the variables that a package's compiled code may read as it loads."""
+    return _NATIVE_PREFIXES.get(module, ())
+
+
+def changes(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
+    """Returns the variables that have changed, with their new values. None stands for unset."""
+    return {name: after.get(name) for name in sorted(differing_names(before, after))}
 
 
 def differing_names(one: Mapping[str, str], other: Mapping[str, str]) -> set[str]:

@@ -7,6 +7,7 @@ tree at once. The only order that it takes is a grace period, which means "end i
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import shutil
@@ -34,6 +35,7 @@ from mpisweep.host.jobs import (
     boot_command,
 )
 from mpisweep.host.output import Output, redirect_output
+from mpisweep.host.worker_notes import START_UP_PAUSE_S, read_report
 
 NESTED_GRACE_S = 2.0  # for a nested launcher, when the rank has died
 _LINGER_S = 0.2  # for a `tee` or the like to finish after the job's first process has
@@ -53,7 +55,7 @@ def guard(job: Job, rank: Channel, launch: Launch) -> WorkerMain:
     tree.outlast_signals()
     rank.send(Started(os.getpid()))
     output = _open_output(job, rank)
-    if job.launcher.uses_torchrun:  # left to itself, it leaves a temporary folder behind each time
+    if job.warm or job.launcher.uses_torchrun:  # left to itself, torchrun leaves a folder behind
         with contextlib.suppress(OSError):
             job = replace(job, scratch=tempfile.mkdtemp(prefix="mpisweep-"))
     from_job, to_guardian = Channel.pair()
@@ -144,6 +146,7 @@ class _Guardian:
         self._first_reaped = False  # from then on, its id may be another process's
         self._partial_output_sent_at = 0.0
         self._log_error_sent = False
+        self._warm_report_due = time.monotonic() + START_UP_PAUSE_S
         self._child_ended, writing = os.pipe()
         os.set_blocking(writing, False)
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
@@ -163,6 +166,7 @@ class _Guardian:
         self._hear_all(self._from_job)
         self._output.drain(last=True)
         self._report_output()
+        self._report_warm_start()
         if self._job.scratch:
             shutil.rmtree(self._job.scratch, ignore_errors=True)
         self._rank.send(CleanedUp(leftover, foreign_locks))
@@ -204,13 +208,15 @@ class _Guardian:
             self._hear_all(self._from_job)  # a worker's own status comes first
             self._output.drain()
             self._succeeded = codes[self._first_pid] == 0
-            self._rank.send(Exited(codes[self._first_pid]))
+            self._report_exit(Exited(codes[self._first_pid]))
             self._kill_at = time.monotonic() + _LINGER_S
         return any_left
 
     def _wait(self) -> None:
         if self._housekeeper.pause_s <= 0:
             self._housekeeper.look()
+        if time.monotonic() > self._warm_report_due:
+            self._report_warm_start()
         timeout_s = self._housekeeper.pause_s
         if self._kill_at is not None:
             timeout_s = min(timeout_s, self._kill_at - time.monotonic())
@@ -242,12 +248,26 @@ class _Guardian:
         if channel is self._rank:
             self._end(grace_s=message)
             return
-        if isinstance(message, Exited) and self._job.launcher.uses_torchrun:
+        if self._job.launcher.uses_torchrun:
             self._housekeeper.look()
             channel.send(None)  # torchrun may now end the other workers
         if not self._told_to_end:
             self._output.drain()  # so that the log already says why
-            self._rank.send(message)
+            self._report_exit(message)
+
+    def _report_exit(self, exited: Exited) -> None:
+        if exited.code:  # a warm worker may have given up
+            self._report_warm_start()
+        self._rank.send(exited)
+
+    def _report_warm_start(self) -> None:
+        """It is repeated for as long as the trainer has yet to import a learnt library."""
+        self._warm_report_due = math.inf
+        if self._job.warm:
+            report = read_report(self._job.scratch)
+            self._rank.send(report)
+            if report.suspects:
+                self._warm_report_due = time.monotonic() + START_UP_PAUSE_S
 
     def _end_without_rank(self) -> None:
         if self._job.marker:

@@ -1,92 +1,139 @@
-"""Checks, in a warm worker, that the trainer's imports would have come out as ours did."""
+"""Follows a warm worker's imports of modules that are already there.
+
+At the moment when a cold worker would have loaded a module, it checks that this would have come out
+the same, and repeats what the module printed and the variables that it set.
+"""
 
 from __future__ import annotations
 
 import builtins
-import importlib
 import importlib.machinery
 import os
+import random
 import sys
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NoReturn
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from mpisweep.hardware.cpus import current_mask
-from mpisweep.host.environment import differing_names, is_read_at_start
+from mpisweep.host.environment import CPU_MASK, NVML_CHECK, RANDOM_SEED, changes
+from mpisweep.host.import_trace import Module, closure
+from mpisweep.host.libraries import BOOTSTRAP, is_standard, named_modules
+from mpisweep.host.worker_notes import WorkerNotes
+
+# Lightning and scikit-learn set these before they import torch, whose import they don't affect.
+_HARMLESS = (NVML_CHECK, "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
 
 
 class ImportWatch:
-    """Checks the first import of each preloaded package, and then gets out of the way."""
+    """The resident process makes it, and each worker installs its own copy."""
 
-    def __init__(
-        self,
-        read_by: Mapping[str, Collection[str]],
-        give_up: Callable[[str], NoReturn],
-        done: Callable[[], None],
-    ) -> None:
-        """`read_by` has each preloaded package, with the variables that its import read."""
-        self._unchecked = dict(read_by)
-        if "numpy" in sys.modules:  # torch brings it in, and it reads its thread count as it loads
-            self._unchecked.setdefault("numpy", ())
-        self._give_up = give_up
-        self._done = done
-        self._env = dict(os.environ)
-        self._mask = current_mask()
-        self._path = list(sys.path)
-        self._libraries_loaded = False  # whether a cold worker would have loaded them by now
+    def __init__(self, modules: Mapping[str, Module], expected: Collection[str]) -> None:
+        """`expected` has the modules without which the trainer must not be believed."""
+        self._modules = modules
+        self._unseen = set(modules)
+        self._expected = set(expected)
+        self._order = {name: at for at, name in enumerate(modules)}
+        self._awaited = {name for name, module in modules.items() if _matters(name, module)}
+        # The watch ends when all that matters has been seen, and no trainer imports torchrun.
+        elsewhere = closure(filter(_is_beside_torchrun, modules), self._unseen_needs)
+        self._awaited &= elsewhere | self._expected
         self._real_import = builtins.__import__
-        self._real_import_module = importlib.import_module
+        self._real_import_by_name = BOOTSTRAP._gcd_import
 
-    def install(self) -> None:
+    def install(self, notes: WorkerNotes) -> None:
+        self._notes = notes
+        self._settings = _settings()
+        self._path = list(sys.path)
+        notes.update(suspects=tuple(sorted(self._expected)))
         builtins.__import__ = self._import
-        importlib.import_module = self._import_module
+        BOOTSTRAP._gcd_import = self._import_by_name
+
+    def changed_settings(self) -> dict[str, str | None]:
+        """Gives what the trainer has set so far."""
+        changed = changes(self._settings, _settings())
+        return {name: value for name, value in changed.items() if name not in _HARMLESS}
 
     def _uninstall(self) -> None:
-        """Leaves alone any hook that the trainer has put in place of ours."""
-        if builtins.__import__ == self._import:
+        BOOTSTRAP._gcd_import = self._real_import_by_name
+        if builtins.__import__ == self._import:  # the trainer may have put its own hook over ours
             builtins.__import__ = self._real_import
-        if importlib.import_module == self._import_module:
-            importlib.import_module = self._real_import_module
-        self._done()
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
-        if level == 0:
-            self._note_import(name)
+        self._see(named_modules(name, globals, fromlist, level))
         return self._real_import(name, globals, locals, fromlist, level)
 
-    def _import_module(self, name: str, package: str | None = None) -> Any:
-        self._note_import(name)
-        return self._real_import_module(name, package)
+    def _import_by_name(self, name: str, package: str | None = None, level: int = 0) -> Any:
+        """Stands for the step that `importlib.import_module` takes."""
+        self._see(named_modules(name, {"__package__": package}, (), level))
+        return self._real_import_by_name(name, package, level)
 
-    def _note_import(self, name: str) -> None:
-        package = name.partition(".")[0]
-        if package not in self._unchecked:
+    def _unseen_needs(self, name: str) -> set[str]:
+        return self._modules[name].needs & self._unseen
+
+    def _see(self, names: list[str]) -> None:
+        if self._unseen.isdisjoint(names):
             return
-        self._check(package)
-        if package in ("torch", "deepspeed"):  # deepspeed brings in torch, and torch numpy
-            self._libraries_loaded = True
-            self._unchecked.pop("numpy", None)
-            if "torch" in self._unchecked:
-                self._check("torch")
-        if not self._unchecked:
+        new = closure(self._unseen.intersection(names), self._unseen_needs)
+        self._unseen -= new
+        self._awaited -= new
+        notable = [name for name in new if _matters(name, self._modules[name])]
+        notable.sort(key=self._order.__getitem__)
+        if notable:
+            self._check(notable)
+            self._repeat_effects(notable)
+        if not self._expected.isdisjoint(new):
+            self._expected -= new
+            self._notes.update(suspects=tuple(sorted(self._expected)))
+        if not self._awaited and not self._expected:
             self._uninstall()
 
-    def _check(self, package: str) -> None:
-        read = self._unchecked.pop(package)
-        loads_libraries = package == "torch" or not self._libraries_loaded
-        for name in sorted(differing_names(self._env, os.environ)):
-            if name in read or (loads_libraries and is_read_at_start(name)):
-                self._give_up(f"the trainer sets {name} before it imports {package}")
-        if loads_libraries and current_mask() != self._mask:
-            self._give_up(f"the trainer sets its CPU mask before it imports {package}")
-        if sys.path != self._path and _finds_another(package):
-            self._give_up(f"the trainer puts another {package} on sys.path")
+    def _check(self, names: list[str]) -> None:
+        blamed: dict[str, str] = {}
+        for variable, value in self.changed_settings().items():
+            for name in names:
+                if self._modules[name].reads.would_see(variable, value):
+                    blamed.setdefault(name, f"sets {variable} before it imports {name}")
+        if sys.path != self._path:
+            for name in filter(_finds_another, names):
+                blamed[name] = f"puts another {name} on sys.path"
+        if blamed:
+            deed = blamed.get("torch") or next(iter(blamed.values()))
+            self._notes.give_up(f"the trainer {deed}", list(blamed))
+
+    def _repeat_effects(self, names: Iterable[str]) -> None:
+        for name in names:
+            module = self._modules[name]
+            if module.printed:
+                os.write(1, module.printed)
+            for variable, value in module.env_changes.items():
+                if value is None:
+                    os.environ.pop(variable, None)
+                else:
+                    os.environ[variable] = value
 
 
-def _finds_another(package: str) -> bool:
-    """Says whether `sys.path` now leads to another copy than the imported one."""
-    found = importlib.machinery.PathFinder.find_spec(package)
+def _settings() -> dict[str, str]:
+    others = {CPU_MASK: str(current_mask()), RANDOM_SEED: str(hash(random.getstate()[1]))}
+    return os.environ.copy() | others
+
+
+def _matters(name: str, module: Module) -> bool:
+    """Says whether there is anything to check or to repeat at a module's import."""
+    is_package = "." not in name and not is_standard(name)
+    return bool(is_package or module.reads or module.env_changes or module.printed)
+
+
+def _is_beside_torchrun(name: str) -> bool:
+    return not name.startswith(("torch.distributed.", "torch.numa"))
+
+
+def _finds_another(name: str) -> bool:
+    """Says whether `sys.path` now leads to another copy of a package than the imported one."""
+    if "." in name:
+        return False
+    found = importlib.machinery.PathFinder.find_spec(name)
     if not found or not found.origin:
         return False
-    return found.origin != getattr(sys.modules.get(package), "__file__", None)
+    return found.origin != getattr(sys.modules.get(name), "__file__", None)

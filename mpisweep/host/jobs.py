@@ -64,14 +64,33 @@ class Job:
     rendezvous: Rendezvous
     marker: str = ""  # under `head`: the value by which its processes are known on any node
     placed: frozenset[str] = frozenset()  # variables that a resident process needn't share with it
-    scratch: str = ""  # a temporary folder for torchrun, which the guardian makes and removes
+    scratch: str = ""  # a temporary folder, which the guardian makes and removes
+    learns: bool = False  # whether its warm workers note what they import
     notes: str = ""  # begins the paths at which the guardian notes the job's leftovers
+
+    @property
+    def warm(self) -> bool:
+        return any(process.call for process in self.processes)
+
     log_copy: str = ""  # an empty file that gets all that the log gets, for the trial to read
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """An import for a resident process to make."""
+
+    module: str
+    names: tuple[str, ...] = ()  # as in `from module import names`
+    changed: tuple[
+        tuple[str, str | None], ...
+    ] = ()  # the variables that the trainer had set by then
+    by_user: bool = False  # the user's own code makes it, and not a library's
+    optional: bool = False  # it is passed over if it isn't there
+
+
+@dataclass(frozen=True)
 class Preload:
-    """Asks for a resident process."""
+    """Asks for a resident process, or asks one to import what has been learnt since."""
 
     modules: tuple[str, ...]
     flags: tuple[str, ...]  # the interpreter's
@@ -80,6 +99,11 @@ class Preload:
     accelerator: str | None
     varying: frozenset[str] = frozenset()  # variables that differ among the workers
     placed: frozenset[str] = frozenset()  # as in `Job`
+    left_out: frozenset[str] = frozenset()  # modules that have spoilt a trial of this run
+    trainer: str = ""  # the script or module whose libraries are to be learnt, if they are
+    leading: tuple[Wanted, ...] = ()  # the imports with which it begins
+    learnt: tuple[Wanted, ...] = ()  # those that its trials have made
+    unsteady: frozenset[str] = frozenset()  # variables that have differed among its trials
 
 
 @dataclass(frozen=True)
@@ -92,7 +116,7 @@ class WarmRequest:
 
 @dataclass(frozen=True)
 class Started:
-    """The first message of a guardian or a resident process."""
+    """The first message of a guardian, and of each process that is or may become the resident."""
 
     pid: int
 
@@ -103,6 +127,7 @@ class Preloaded:
 
     read: frozenset[str]  # the variables that the imports read
     unsafe: str = ""  # why nothing may be forked from it
+    left_out: tuple[str, ...] = ()  # a sentence for each module that it doesn't keep warm
 
 
 @dataclass(frozen=True)
@@ -114,10 +139,14 @@ class Exited:
 
 
 @dataclass(frozen=True)
-class WarmMismatch:
-    """A warm worker gave up, since its trainer would not have run as it does cold."""
+class WarmReport:
+    """What a job's warm workers have found out so far."""
 
-    reason: str
+    mismatch: str = ""  # why the trainer would not have run as it does cold, and so must not go on
+    # The modules that are to blame for that, or else learnt ones that it has yet to import.
+    suspects: tuple[str, ...] = ()
+    imported: tuple[Wanted, ...] = ()  # what the resident process lacked
+    unsignalled: frozenset[int] = frozenset()  # workers that have ended without getting a SIGTERM
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,24 @@
-"""Imports the preloaded modules, notes what they did, and judges whether a fork is safe."""
+"""Fills the resident process with modules, and leaves out those that can't be kept warm.
+
+An import can't be undone. So a fork of the process tries each batch. If all is well, the fork is
+the resident process from then on, and its parent exits. If not, it says which modules are to blame,
+and another fork tries the rest.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import gc
-import importlib
+import itertools
 import os
-import random
 import sys
-import tempfile
-import threading
-import types
-import weakref
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
 
-from mpisweep.host import canary, torchrun
-from mpisweep.host.environment import WORKER_VARIABLES, differing_names
-from mpisweep.host.jobs import Preload
-from mpisweep.host.output import redirect_output
+from mpisweep.host import canary, torchrun, tree
+from mpisweep.host.channel import Channel, Closed
+from mpisweep.host.import_batch import Batch, BatchImporter, Rejected
+from mpisweep.host.import_trace import Module
+from mpisweep.host.jobs import Preload, Preloaded, Started, Wanted
+from mpisweep.host.libraries import is_library, is_standard, package_of
 
 # These libraries import these modules only on first use, at a cost of seconds. The paths are
 # private, so a missing one is passed over.
@@ -31,62 +30,129 @@ _LAZY = {
         "deepspeed.module_inject.auto_ep_config",
     ],
 }
-# They read torchrun's variables at import only to label their own logs and caches.
-_TRUSTED = ("torch", "deepspeed")
-# With this set, torch counts devices without the cuInit that spoils a fork.
-_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
-_ENVIRON_MODULES = ("os", "collections.abc", "_collections_abc")  # they implement `os.environ`
-_MAX_PRINTED = 1 << 15
+_TORCHRUN = "torch.distributed.run"
 
 
-@dataclass
-class Imports:
-    """What the imports did, which each warm worker must seem to have done itself."""
+class Preloader:
+    """All that the resident process has imported."""
 
-    read_by: dict[str, set[str]] = field(default_factory=dict)  # a top-level package, to variables
-    env_changes: dict[str, str | None] = field(default_factory=dict)
-    printed: bytes = b""
-    unsafe: str = ""  # why nothing may be forked from this process
+    def __init__(self, rank: Channel) -> None:
+        self.modules: dict[str, Module] = {}
+        self.expected: set[str] = set()  # learnt modules, which a trial may turn out not to import
+        self._rank = rank
+        self._left_out: dict[str, str] = {}  # modules, each with what it does
+        self._unsafe = ""
+        self._learnt = 0  # how many of the request's learnt imports have been made
+        self._begun = False
 
-    @property
-    def read(self) -> set[str]:
-        return set().union(*self.read_by.values())
+    def fulfil(self, request: Preload) -> Preloaded:
+        """Imports what is new in the request. It may return in another process."""
+        if not self._begun:
+            self._begun = True
+            self._unsafe = _shadowed(request.folder)
+            sys.path.insert(0, request.folder)
+            self._import_chosen(request)
+            leading = itertools.takewhile(_is_installed, request.leading)
+            self._import(Batch(tuple(leading)), request)
+        self._import_learnt(request)
+        read = frozenset(
+            variable for module in self.modules.values() for variable in module.reads.values
+        )
+        return Preloaded(read, self._unsafe, self._sentences())
+
+    def _sentences(self) -> tuple[str, ...]:
+        """Gives one for each package and deed. Those that rank 0 left out have no deed here."""
+        sentences: dict[tuple[str, str], str] = {}
+        for name, deed in self._left_out.items():
+            if deed:
+                sentences.setdefault((package_of(name), deed), f"{name} {deed}")
+        return tuple(sentences.values())
+
+    def _import_chosen(self, request: Preload) -> None:
+        wanted = []
+        for name in request.modules:
+            wanted.append(Wanted(name))
+            wanted += [Wanted(lazy, optional=True) for lazy in _LAZY.get(name, ())]
+        if "torch" in request.modules:
+            wanted.append(Wanted(_TORCHRUN, optional=True))
+        self._import(Batch(tuple(wanted), chosen=True), request)
+        self._unsafe = self._unsafe or self._why_useless(request)
+
+    def _why_useless(self, request: Preload) -> str:
+        lacks_torch = "torch" in request.modules and "torch" not in sys.modules
+        if lacks_torch or not any(name in sys.modules for name in request.modules):
+            return next(iter(self._sentences()), "no module is left to keep warm")
+        if _TORCHRUN in self.modules and torchrun.worker_handler() is None:
+            return "this version of torch has no hook for forking torchrun's workers"
+        return ""
+
+    def _import_learnt(self, request: Preload) -> None:
+        wanted = request.learnt[self._learnt :]
+        self._learnt = len(request.learnt)
+        named_by_user = {one.module for one in wanted if one.by_user}
+        for name in self._import(Batch(wanted), request):
+            if not is_standard(name) and (name == package_of(name) or name in named_by_user):
+                self.expected.add(name)
+
+    def _import(self, batch: Batch, request: Preload) -> dict[str, Module]:
+        """Returns the new modules."""
+        while not self._unsafe and not all(map(_is_imported, batch.wanted)):
+            known = request.left_out | self._left_out.keys()
+            outcome = self._try_in_fork(batch, replace(request, left_out=known))
+            if not isinstance(outcome, Rejected):
+                self.modules |= outcome
+                return outcome
+            if not outcome.offenders:  # the canary failed, perhaps for no fault of the batch's
+                self._unsafe = canary.why_forks_fail(request.accelerator)
+            self._left_out = outcome.offenders | self._left_out
+            batch = outcome.rest
+        return {}
+
+    def _try_in_fork(self, batch: Batch, request: Preload) -> dict[str, Module] | Rejected:
+        """Returns new modules in the fork, or a rejection in this process."""
+        to_fork, to_parent = Channel.pair()
+        pid = os.fork()
+        if pid:
+            to_parent.close()
+            return _await_fork(pid, to_fork, batch)
+        with tree.never_unwinding():
+            to_fork.close()
+            self._rank.send(Started(os.getpid()))
+            outcome = BatchImporter(batch, request, to_parent.send).run()
+            if isinstance(outcome, Rejected):
+                to_parent.send(outcome)
+                tree.kill_descendants()
+                os._exit(0)
+            to_parent.send(None)
+            to_parent.close()
+            return outcome
 
 
-def preload(request: Preload) -> Imports:
-    """Imports the requested modules into this process."""
-    imports = Imports(unsafe=_shadowed(request.folder))
-    if imports.unsafe:
-        return imports
-    sys.path.insert(0, request.folder)
-    env_before = dict(os.environ)
-    random_state = random.getstate()
-    with tempfile.TemporaryFile() as printed:
-        redirect_output(printed.fileno())
-        if request.accelerator:
-            os.environ.setdefault(_NVML_CHECK, "1")
-        imports.unsafe = _import_all(request, imports) or _import_torchrun()
-        if _NVML_CHECK not in env_before:
-            os.environ.pop(_NVML_CHECK, None)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        printed.seek(0)
-        imports.printed = printed.read(_MAX_PRINTED)
-    changed = differing_names(env_before, os.environ)
-    imports.env_changes = {name: os.environ.get(name) for name in changed}
-    imports.unsafe = imports.unsafe or _side_effect(random_state, request.accelerator)
-    return imports
+def _await_fork(pid: int, fork: Channel, batch: Batch) -> Rejected:
+    """Exits if the fork takes over. It names each import before making it, and then its outcome."""
+    last = batch.wanted[0].module
+    try:
+        while isinstance(message := fork.receive(), str):
+            last = message
+    except Closed:
+        rest = tuple(one for one in batch.wanted if one.module != last)
+        message = Rejected({last: "ends the process at import"}, replace(batch, wanted=rest))
+    if not isinstance(message, Rejected):
+        os._exit(0)
+    fork.close()
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(pid, 0)  # by then it has given back any memory on the device
+    return message
 
 
-def _side_effect(random_state: object, accelerator: str | None) -> str:
-    """Says what the imports have done that a fork would not survive, if anything."""
-    if random.getstate() != random_state:
-        return "a preloaded module uses `random` as it is imported"
-    if threading.active_count() > 1:
-        return "a preloaded module starts a thread as it is imported, which a fork would lose"
-    if "torch" in sys.modules:
-        return canary.why_forks_fail(accelerator)
-    return ""
+def _is_imported(wanted: Wanted) -> bool:
+    contents = getattr(sys.modules.get(wanted.module), "__dict__", None)
+    return contents is not None and all(name in contents for name in wanted.names)
+
+
+def _is_installed(wanted: Wanted) -> bool:
+    """Looks only at the package, so as to import nothing."""
+    return is_library(package_of(wanted.module))
 
 
 def _shadowed(folder: str) -> str:
@@ -100,100 +166,3 @@ def _shadowed(folder: str) -> str:
             if os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(origin):
                 return f"{path} has the name of a module that is already imported"
     return ""
-
-
-def _import_all(request: Preload, imports: Imports) -> str:
-    """Imports the modules and notes what they read. Returns why that is unsafe, if it is."""
-    for name in request.modules:
-        read = imports.read_by.setdefault(name.partition(".")[0], set())
-        with contextlib.ExitStack() as stack:
-            if all(package in _TRUSTED for package in imports.read_by):
-                stack.enter_context(_frozen_after())
-            readers = stack.enter_context(_noting_reads())
-            if failure := _import_fully(name):
-                return failure
-        read.update(variable for variable, _ in readers)
-        for variable, reader in sorted(readers):
-            if _differs_by_worker(variable, reader, request):
-                return f"{reader} reads {variable} as it is imported, and each worker has its own"
-    return ""
-
-
-def _import_fully(name: str) -> str:
-    """Imports a module with its lazy parts. Returns why that failed, if it did."""
-    try:
-        importlib.import_module(name)
-    except BaseException as error:
-        return f"preloading {name} failed: {type(error).__name__}: {canary.one_line(error)}"
-    for lazy in _LAZY.get(name, ()):
-        with contextlib.suppress(Exception):
-            importlib.import_module(lazy)
-    return ""
-
-
-def _differs_by_worker(variable: str, reader: str, request: Preload) -> bool:
-    if variable in WORKER_VARIABLES:
-        return reader.partition(".")[0] not in _TRUSTED
-    return variable in request.varying
-
-
-def _import_torchrun() -> str:
-    """Imports torchrun if torch is there. Returns why it can't fork workers, if it can't."""
-    if "torch" in sys.modules:
-        with contextlib.suppress(ImportError):
-            importlib.import_module("torch.distributed.run")
-            if torchrun.worker_handler() is None:
-                return "this version of torch has no hook for forking torchrun's workers"
-    return ""
-
-
-@contextlib.contextmanager
-def _frozen_after() -> Iterator[None]:
-    """Spares each worker's shutdown from walking, and so copying, all that is imported so far.
-
-    What a frozen module holds may never be finalized, such as a file left open. So a user's own
-    modules are never frozen.
-    """
-    gc.disable()  # an import makes little garbage, and one collection at its end will do
-    yield
-    gc.enable()
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        pending = finalizer.peek()  # its object, function and arguments
-        if pending and pending[1].__module__ == "torch.library":
-            finalizer.atexit = False  # it only takes operators out of the process's own dispatcher
-    gc.collect()
-    kept: list[object] = [one for one in gc.get_objects() if type(one) is types.FunctionType]
-    kept.append(kept)  # a frozen cycle lasts for ever, and so nobody takes these functions apart
-    gc.freeze()
-
-
-@contextlib.contextmanager
-def _noting_reads() -> Iterator[set[tuple[str, str]]]:
-    """Notes each variable that Python code looks up by name, with the module that does."""
-    readers: set[tuple[str, str]] = set()
-    environ_class: Any = type(os.environ)
-    original = environ_class.__getitem__
-
-    def look_up(environ: Any, name: Any) -> Any:
-        reader = _reading_module(sys._getframe(1))
-        if reader and isinstance(name, (str, bytes)):
-            readers.add((os.fsdecode(name), reader))
-        return original(environ, name)
-
-    environ_class.__getitem__ = look_up
-    try:
-        yield readers
-    finally:
-        environ_class.__getitem__ = original
-
-
-def _reading_module(frame: types.FrameType) -> str | None:
-    """Names the module that looks a variable up, unless it is only copying all of them."""
-    while frame.f_back and frame.f_globals.get("__name__") in _ENVIRON_MODULES:
-        if frame.f_code.co_name in ("copy", "__iter__"):  # as for a subprocess
-            return None
-        frame = frame.f_back
-    module = str(frame.f_globals.get("__name__"))
-    if module == "platform":  # DeepSpeed calls `platform.architecture`, which copies them too
-        return None
-    return module

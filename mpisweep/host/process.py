@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import signal
 import time
+from dataclasses import replace
 
 import psutil
 
@@ -18,11 +19,14 @@ from mpisweep.host.jobs import (
     Job,
     LogFailed,
     PartialOutput,
+    Preload,
     Started,
-    WarmMismatch,
+    WarmReport,
     WarmRequest,
 )
-from mpisweep.host.starter import Resident, Starter
+from mpisweep.host.lessons import Lesson
+from mpisweep.host.resident_handle import Resident
+from mpisweep.host.starter import Starter
 
 _RESIDENT_TRIES = 3  # after that many deaths of a resident process, the node's jobs start cold
 _TRIES = 6  # to get a guardian, where the spawner or the resident process dies just then
@@ -39,6 +43,7 @@ class JobProcesses:
         self._job = job
         self._warm: WarmRequest | None = None
         self._resident: Resident | None = None
+        self._lesson: Lesson | None = None
         self._channel: Channel | None = None  # to the guardian
         self._tries = 0
         self._requested_at = 0.0
@@ -48,7 +53,8 @@ class JobProcesses:
         self.cold_because = ""
         self.guardian: int | None = None  # its process id
         self.exited: Exited | None = None  # the first exit that we didn't cause
-        self.warm_mismatch = ""  # how the trainer would have noticed its warm start
+        self.warm_report = WarmReport()
+        self.left_out: tuple[str, ...] = ()  # a sentence for each module that isn't kept warm
         self.log_error = ""
         self.unlogged = 0  # signs of output that is not in the log yet
         self.gone: CleanedUp | None = None
@@ -115,18 +121,18 @@ class JobProcesses:
         except psutil.Error:
             return 0.0
 
-    def catches_sigterm(self) -> bool:
-        """Tells whether a process other than torchrun could answer a SIGTERM by exiting with 0."""
+    def sigterm_catchers(self) -> set[int]:
+        """Finds the processes, other than torchrun, that could answer a SIGTERM with status 0."""
         if self.guardian is None:
-            return False
+            return set()
         try:
             guardian = psutil.Process(self.guardian)
             processes = set(guardian.children(recursive=True))
             if self._job.launcher.uses_torchrun:
                 processes -= set(guardian.children())
         except psutil.Error:
-            return False
-        return any(_catches(process.pid, signal.SIGTERM) for process in processes)
+            return set()
+        return {process.pid for process in processes if _catches(process.pid, signal.SIGTERM)}
 
     def _move(self, event: Event) -> None:
         """Follows the table. This is the only place where the state changes."""
@@ -147,7 +153,7 @@ class JobProcesses:
         if self._warm is None:
             return True
         if self._resident is None:
-            self._resident = self._starter.resident(self._warm.preload)
+            self._resident = self._starter.resident(self._with_lesson(self._warm.preload))
         resident = self._resident
         resident.poll()
         if resident.unsafe:
@@ -156,12 +162,19 @@ class JobProcesses:
         if resident.dead:
             self._note_dead_resident()
             return False
-        if resident.importing:
+        if resident.answer is None:
             return False
         if not resident.serves(self._warm.preload):  # its imports read a variable that differs
             self._resident = None
             return False
+        self.left_out = resident.answer.left_out
         return True
+
+    def _with_lesson(self, request: Preload) -> Preload:
+        if not request.trainer:
+            return request
+        self._lesson = self._starter.lessons.setdefault(request.trainer, Lesson(request.env))
+        return self._lesson.apply(request)
 
     def _note_dead_resident(self) -> None:
         self._resident = None
@@ -183,7 +196,9 @@ class JobProcesses:
             return
         self._requested_at = time.monotonic()
         if self._warm:
-            self._channel = self._starter.start(self._warm.job, self._resident)
+            learns = bool(self._lesson and not self._lesson.complete)
+            job = replace(self._warm.job, learns=learns)
+            self._channel = self._starter.start(job, self._resident)
         else:
             self._channel = self._starter.start(self._job)
         self._starter.guardians[self._channel] = None
@@ -206,8 +221,8 @@ class JobProcesses:
                 self._move(Event.STARTED)
             case Exited() if self.exited is None:
                 self.exited = message
-            case WarmMismatch(reason):
-                self.warm_mismatch = reason
+            case WarmReport():
+                self.warm_report = message
             case PartialOutput():
                 self.unlogged += 1
             case LogFailed(reason):
@@ -228,6 +243,9 @@ class JobProcesses:
 
     def _finish(self, result: CleanedUp) -> None:
         self.gone = result
+        if self._lesson and self.warm:
+            succeeded = self.exited is not None and self.exited.code == 0
+            self._lesson.learn(self.warm_report.imported, succeeded)
         if self._started_at is not None:
             self.wall_s = time.monotonic() - self._started_at
         self._move(Event.CLEANED_UP)

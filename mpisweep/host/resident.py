@@ -1,4 +1,4 @@
-"""The resident process: it imports `preload` once, then forks a guardian for each warm attempt.
+"""The resident process: it imports libraries once, then forks a guardian for each warm attempt.
 
 It only imports. After one parallel tensor operation here, a forked worker's next one would hang.
 """
@@ -12,8 +12,9 @@ import sys
 from mpisweep.host import tree
 from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.guardian import guard
-from mpisweep.host.jobs import Preloaded, WorkerMain
-from mpisweep.host.preload import preload
+from mpisweep.host.import_watch import ImportWatch
+from mpisweep.host.jobs import Job, Preload, WorkerMain
+from mpisweep.host.preload import Preloader
 from mpisweep.host.worker import WarmLauncher
 
 
@@ -27,20 +28,26 @@ def _serve() -> WorkerMain:
     """Serves the rank until it hangs up. It returns only in a warm worker."""
     rank = Channel(int(sys.argv[1]))
     os.close(int(sys.argv[2]))  # the unread end of the pipe that its output starts as
+    preloader = Preloader(rank)
     try:
-        request = rank.receive()
-        imports = preload(request)
-        launcher = WarmLauncher(imports)
-        rank.send(Preloaded(frozenset(imports.read), imports.unsafe))
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        while not imports.unsafe:
-            job, channel = rank.receive_with_channel()
-            assert channel is not None
-            if os.fork() == 0:
-                with tree.never_unwinding():
-                    rank.close()
-                    return guard(job, channel, launcher.launch)
-            channel.close()
+        request: Job | Preload = rank.receive()
+        while isinstance(request, Preload):
+            answer = preloader.fulfil(request)
+            launcher = WarmLauncher(ImportWatch(preloader.modules, preloader.expected))
+            rank.send(answer)
+            if answer.unsafe:
+                break
+            imports_handler = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+            request, channel = rank.receive_with_channel()
+            while isinstance(request, Job):
+                assert channel is not None
+                if os.fork() == 0:
+                    with tree.never_unwinding():
+                        rank.close()
+                        return guard(request, channel, launcher.launch)
+                channel.close()
+                request, channel = rank.receive_with_channel()
+            signal.signal(signal.SIGCHLD, imports_handler)
     except Closed:
         pass
     os._exit(0)

@@ -11,76 +11,18 @@ import errno
 import subprocess
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 
 import psutil
 
 from mpisweep.hardware import commands
 from mpisweep.host import tree
 from mpisweep.host.channel import Channel, Closed, readable
-from mpisweep.host.environment import WORKER_VARIABLES, differing_names, is_read_at_start
-from mpisweep.host.jobs import Job, Preload, Preloaded, Started, boot_command
+from mpisweep.host.jobs import Job, Preload, boot_command
+from mpisweep.host.lessons import Lesson
 from mpisweep.host.monitor import MonitorRequest
+from mpisweep.host.resident_handle import Resident
 
-_PRELOAD_S = 600.0
 _SPAWNER_S = 30.0  # for the spawner to start and to answer, beyond a query's own deadline
-
-
-class Resident:
-    """The rank's handle on one resident process."""
-
-    def __init__(self, request: Preload, channel: Channel) -> None:
-        self.request = request
-        self.channel = channel
-        self.process: psutil.Process | None = None
-        self.answer: Preloaded | None = None
-        self.dead = False
-        self._deadline = time.monotonic() + _PRELOAD_S
-
-    @property
-    def importing(self) -> bool:
-        return self.answer is None
-
-    @property
-    def unsafe(self) -> str:
-        """Why nothing may be forked from it, once that is known."""
-        if self.answer is None:
-            return ""
-        return self.answer.unsafe
-
-    def poll(self) -> None:
-        """Takes in its messages, and gives it up if the imports take too long."""
-        try:
-            while not self.dead and self.channel.ready():
-                message = self.channel.receive()
-                if isinstance(message, Started):
-                    self.process = psutil.Process(message.pid)
-                else:
-                    self.answer = message
-        except (Closed, psutil.Error):
-            self.close()
-        if self.importing and time.monotonic() > self._deadline:
-            self.answer = Preloaded(frozenset(), f"preloading took more than {_PRELOAD_S:g} s")
-            self.close()
-
-    def serves(self, request: Preload) -> bool:
-        """Says whether the imports would have come out the same in the request's environment."""
-        ours = self.request
-        if replace(request, env=ours.env, varying=ours.varying, placed=ours.placed) != ours:
-            return False
-        read: frozenset[str] = frozenset()
-        if self.answer:
-            read = self.answer.read - WORKER_VARIABLES
-        differing = differing_names(request.env, ours.env) - (request.placed & ours.placed)
-        differing |= request.varying - ours.varying
-        return not any(name in read or is_read_at_start(name) for name in differing)
-
-    def close(self) -> None:
-        self.dead = True
-        self.channel.close()
-        if self.process:
-            with contextlib.suppress(psutil.Error):
-                self.process.kill()
 
 
 class Starter:
@@ -95,6 +37,7 @@ class Starter:
         # The running jobs' guardians and the monitor, each with its process id once it has said so.
         self.guardians: dict[Channel, int | None] = {}
         self.never_warm = ""  # why no further resident process is tried
+        self.lessons: dict[str, Lesson] = {}  # by trainer
         tree.become_subreaper()
         self._start_spawner()
         commands.set_runner(self._run_query)
@@ -171,9 +114,9 @@ class Starter:
         found = next((resident for resident in self._residents if resident.serves(request)), None)
         if found:
             self._residents.remove(found)
+            found.catch_up(request)
         else:
             found = Resident(request, self.start(request))
-            found.channel.send(request)
             if len(self._residents) >= self.most_residents:
                 self._residents.pop(0).close()
         self._residents.append(found)
@@ -200,11 +143,12 @@ class Starter:
         for resident in self._residents:
             if resident.dead:
                 continue
-            if resident.process is None:
+            if not resident.processes:
                 return False
-            keep.add(resident.process.pid)
+            pids = {process.pid for process in resident.processes if process.is_running()}
+            keep |= pids
             if resident.importing:
-                keep_trees.add(resident.process.pid)
+                keep_trees |= pids
         return tree.kill_strays(keep, keep_trees)
 
     def close(self) -> None:

@@ -41,6 +41,25 @@ def options(nodes: int, processes: int, node_rank: object, address: str, port: o
     ]
 
 
+def rank_variables(rendezvous: Rendezvous, count: int, local_rank: int) -> dict[str, str]:
+    """Gives what torchrun would set, with `count` processes on each node."""
+    rank = rendezvous.node_rank * count + local_rank
+    world_size = rendezvous.nodes * count
+    variables = {
+        "RANK": rank,
+        "LOCAL_RANK": local_rank,
+        "GROUP_RANK": rendezvous.node_rank,
+        "ROLE_RANK": rank,
+        "WORLD_SIZE": world_size,
+        "LOCAL_WORLD_SIZE": count,
+        "GROUP_WORLD_SIZE": rendezvous.nodes,
+        "ROLE_WORLD_SIZE": world_size,
+        "MASTER_ADDR": rendezvous.address,
+        "MASTER_PORT": rendezvous.port,
+    }
+    return {name: str(value) for name, value in variables.items()}
+
+
 def escaped(command: list[str]) -> list[str]:
     """Makes a command torchrun's last arguments, in which it expands `$local_rank` and `$$`."""
     return ["--", command[0], *(word.replace("$", "$$") for word in command[1:])]

@@ -11,17 +11,20 @@ import ast
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from mpisweep.host.environment import differing_names, is_read_at_start
-from mpisweep.host.jobs import Job, Preload, PythonCall, WarmRequest
+from mpisweep.host.environment import CPU_MASK, differing_names, is_read_at_start
+from mpisweep.host.jobs import Job, Preload, PythonCall, Wanted, WarmRequest
 from mpisweep.host.python_command import python_call, source_file
+from mpisweep.host.torchrun import rank_variables
 
-_READ_BY_LAZY_IMPORTS = ("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_")
 _THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
-_CPU_MASK = "its CPU mask"  # stands among the names of variables, and reads well in a message
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")  # with these, an import might wait for its peers
 
 
 def warm_request(
-    job: Job, preload: tuple[str, ...] | None, accelerator: str | None
+    job: Job,
+    preload: tuple[str, ...] | None,
+    accelerator: str | None,
+    left_out: frozenset[str] = frozenset(),
 ) -> WarmRequest | str:
     """Says how to start the job warm, or else why it starts cold ("" if nobody expects it warm)."""
     modules = _modules_to_preload(job, preload)
@@ -39,17 +42,22 @@ def warm_request(
         calls.append(call)
     env = job.processes[0].env
     varying = frozenset[str]().union(*(differing_names(one.env, env) for one in job.processes))
-    if reason := _unlike_workers(job, calls, varying) or _early_setting(calls[0], env, modules):
+    path = source_file(calls[0], env)
+    script = _parsed(calls[0], path)
+    if reason := _unlike_workers(job, calls, varying) or _early_setting(script, path, modules):
         return reason
     request = Preload(
         modules,
         flags=calls[0].flags,
         folder=calls[0].import_folder(),
-        env=env,
+        env=_shared_env(job),
         accelerator=accelerator,
         varying=varying,
         placed=job.placed,
+        left_out=left_out,
     )
+    if preload is None:
+        request = replace(request, trainer=path or calls[0].kind, leading=_leading_imports(script))
     processes = [replace(one, call=own) for one, own in zip(job.processes, calls, strict=True)]
     return WarmRequest(request, replace(job, processes=processes))
 
@@ -62,6 +70,16 @@ def _modules_to_preload(job: Job, preload: tuple[str, ...] | None) -> tuple[str,
     if job.launcher.uses_torchrun and "torch" not in preload:
         return (*preload, "torch")
     return preload
+
+
+def _shared_env(job: Job) -> dict[str, str]:
+    """Gives the resident process those of torchrun's variables that all the workers will share."""
+    env = dict(job.processes[0].env)
+    if job.launcher.uses_torchrun:
+        first = rank_variables(job.rendezvous, job.devices, 0)
+        last = rank_variables(job.rendezvous, job.devices, job.devices - 1)
+        env.update(first.items() & last.items())
+    return {name: value for name, value in env.items() if name not in _RENDEZVOUS}
 
 
 def _unlike_workers(job: Job, calls: list[PythonCall], varying: Collection[str]) -> str:
@@ -86,20 +104,36 @@ def _reads_cpu_mask(env: Mapping[str, str]) -> str:
     return ""
 
 
-def _early_setting(call: PythonCall, env: Mapping[str, str], modules: Collection[str]) -> str:
+def _early_setting(script: ast.Module, path: str | None, modules: Collection[str]) -> str:
     """Says what the script's own source sets too early for a warm start, if anything."""
-    path = source_file(call, env)
-    try:
-        script = ast.parse(_source(call, path))
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return ""  # running it will show what is wrong
     import_line = _first_import_line(script, {name.partition(".")[0] for name in modules})
     for line, setting in _settings(script):
-        read_at_start = setting == _CPU_MASK or is_read_at_start(setting)
-        too_early = read_at_start and line <= import_line
-        if too_early or setting.startswith(_READ_BY_LAZY_IMPORTS):
+        if line <= import_line and (setting == CPU_MASK or is_read_at_start(setting)):
             return f"{path or 'the command'} sets {setting} (line {line}), which is read at import"
     return ""
+
+
+def _leading_imports(script: ast.Module) -> tuple[Wanted, ...]:
+    """Lists the imports that the script makes before it does anything else."""
+    wanted: list[Wanted] = []
+    for statement in script.body:
+        match statement:
+            case ast.Import(names=aliases):
+                wanted += [Wanted(alias.name) for alias in aliases]
+            case ast.ImportFrom(module=str(module), names=aliases, level=0):
+                wanted.append(Wanted(module, tuple(alias.name for alias in aliases)))
+            case ast.Expr(value=ast.Constant()):  # a docstring
+                pass
+            case _:
+                break
+    return tuple(wanted)
+
+
+def _parsed(call: PythonCall, path: str | None) -> ast.Module:
+    try:
+        return ast.parse(_source(call, path))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return ast.parse("")  # running it will show what is wrong
 
 
 def _source(call: PythonCall, path: str | None) -> str | bytes:
@@ -137,6 +171,6 @@ def _settings(script: ast.AST) -> Iterator[tuple[int, str]]:
                 called = ast.unparse(function)
                 sets_variable = called.endswith(("environ.setdefault", "environ.pop", "putenv"))
                 if called.endswith("sched_setaffinity"):
-                    yield node.lineno, _CPU_MASK
+                    yield node.lineno, CPU_MASK
                 elif sets_variable and arguments and isinstance(arguments[0], ast.Constant):
                     yield node.lineno, str(arguments[0].value)

@@ -25,10 +25,12 @@ from typing import Any, NoReturn
 from mpisweep.hardware import cpus
 from mpisweep.host import direct, torchrun
 from mpisweep.host.channel import Channel, Closed
+from mpisweep.host.import_log import ImportLog
 from mpisweep.host.import_watch import ImportWatch
-from mpisweep.host.jobs import Job, Process, PythonCall, WarmMismatch, WorkerMain
-from mpisweep.host.preload import Imports
+from mpisweep.host.jobs import Job, Process, PythonCall, WorkerMain
+from mpisweep.host.sigterm_watch import SigtermWatch
 from mpisweep.host.torch_threads import let_threads_settle
+from mpisweep.host.worker_notes import WorkerNotes
 
 _EXPLICIT_SEEDS = 2**32  # torch draws its own seed from 64 bits
 
@@ -36,19 +38,19 @@ _EXPLICIT_SEEDS = 2**32  # torch draws its own seed from 64 bits
 class WarmLauncher:
     """Starts jobs warm. The resident process makes it right after the imports."""
 
-    def __init__(self, imports: Imports) -> None:
-        self._imports = imports
+    def __init__(self, watch: ImportWatch) -> None:
+        self._watch = watch
         self._handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
 
     def launch(self, job: Job, guardian: Channel, pipes: list[int]) -> WorkerMain:
         """Runs in the job's first process, and returns only in a worker."""
         self._restore_signal_handlers()
         if job.launcher.forks_each_process:
-            become = functools.partial(self._become_worker, guardian=guardian)
+            become = functools.partial(self._become_worker, job, guardian)
             return direct.start_each(job, guardian, pipes, become)
         if job.launcher.uses_torchrun:
             return self._launch_under_torchrun(job, guardian, pipes)
-        return self._become_worker(job.processes[0], guardian)
+        return self._become_worker(job, guardian, job.processes[0])
 
     def _restore_signal_handlers(self) -> None:
         for number, handler in self._handlers.items():
@@ -57,7 +59,7 @@ class WarmLauncher:
 
     def _launch_under_torchrun(self, job: Job, guardian: Channel, pipes: list[int]) -> WorkerMain:
         process = job.processes[0]
-        self._take_on_settings(process)
+        _take_on_settings(process)
         workers: list[tuple[int, Channel]] = []
         for local_rank in range(job.devices):
             ours, theirs = Channel.pair()
@@ -68,36 +70,34 @@ class WarmLauncher:
                     channel.close()
                 direct.detach_worker(pipes, local_rank)
                 env = _await_torchrun(theirs)
-                return self._become_worker(replace(process, env=env), guardian)
+                return self._become_worker(job, guardian, replace(process, env=env))
             theirs.close()
             workers.append((pid, ours))
         for pipe in pipes:
             os.close(pipe)
         return _run_torchrun(job, guardian, workers)
 
-    def _take_on_settings(self, process: Process) -> None:
-        """Takes the process's cores and environment, with the changes that the imports made."""
-        cpus.bind(process.cpus)
-        env = {**process.env, **self._imports.env_changes}
-        os.environ.clear()
-        os.environ.update({name: value for name, value in env.items() if value is not None})
-
-    def _become_worker(self, process: Process, guardian: Channel) -> WorkerMain:
+    def _become_worker(self, job: Job, guardian: Channel, process: Process) -> WorkerMain:
         assert process.call is not None
-
-        def give_up(reason: str) -> NoReturn:
-            guardian.send(WarmMismatch(reason))
-            os._exit(1)
-
-        self._take_on_settings(process)
-        os.write(1, self._imports.printed)
+        guardian.close()
+        _take_on_settings(process)
         _separate_random_states()
         tempfile.tempdir = None
         importlib.invalidate_caches()
-        atexit.register(let_threads_settle)  # before the trainer's own, so it runs after them
         sys.orig_argv = process.command
-        ImportWatch(self._imports.read_by, give_up, done=guardian.close).install()
+        notes = WorkerNotes(job.scratch)
+        atexit.register(let_threads_settle)  # before the trainer's own, so it runs after them
+        SigtermWatch(notes).install()
+        self._watch.install(notes)
+        if job.learns:
+            ImportLog(notes, self._watch.changed_settings).install()
         return functools.partial(_run_as_main, process.call)
+
+
+def _take_on_settings(process: Process) -> None:
+    cpus.bind(process.cpus)
+    os.environ.clear()
+    os.environ.update(process.env)
 
 
 def _await_torchrun(agent: Channel) -> dict[str, str]:

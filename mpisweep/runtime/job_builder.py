@@ -17,6 +17,7 @@ from mpisweep.hardware.machine import Machine
 from mpisweep.host import environment
 from mpisweep.host.buffering import line_buffered
 from mpisweep.host.jobs import Job, Process, Rendezvous
+from mpisweep.host.torchrun import rank_variables
 from mpisweep.planning.render import Request
 from mpisweep.runtime.attempt_files import write_own
 from mpisweep.runtime.early_copies import has_copy
@@ -162,26 +163,7 @@ def process_variables(
     """Gives the variables that set apart each of the processes that a node starts itself."""
     if not launcher.forks_each_process:
         return [{}]
-    return [_rank_variables(rendezvous, devices, rank) for rank in range(devices)]
-
-
-def _rank_variables(rendezvous: Rendezvous, count: int, local_rank: int) -> dict[str, str]:
-    """Gives what torchrun would set, with `count` processes on each node."""
-    rank = rendezvous.node_rank * count + local_rank
-    world_size = rendezvous.nodes * count
-    variables = {
-        "RANK": rank,
-        "LOCAL_RANK": local_rank,
-        "GROUP_RANK": rendezvous.node_rank,
-        "ROLE_RANK": rank,
-        "WORLD_SIZE": world_size,
-        "LOCAL_WORLD_SIZE": count,
-        "GROUP_WORLD_SIZE": rendezvous.nodes,
-        "ROLE_WORLD_SIZE": world_size,
-        "MASTER_ADDR": rendezvous.address,
-        "MASTER_PORT": rendezvous.port,
-    }
-    return {name: str(value) for name, value in variables.items()}
+    return [rank_variables(rendezvous, devices, rank) for rank in range(devices)]
 
 
 def _clear_build_locks(extensions: Path) -> None:

@@ -197,7 +197,7 @@ class Node:
         if launch.cold:
             processes = JobProcesses(self._starter, job, "")
         else:
-            warm = warm_request(job, context.recipe.preload, device_kind)
+            warm = warm_request(job, context.recipe.preload, device_kind, launch.left_out)
             processes = JobProcesses(self._starter, job, warm)
         self._meters[launch.key] = DeviceMeter(devices, processes, job.marker)
         return NodeAttempt(context, launch, self._index, processes, next_port)

@@ -74,7 +74,7 @@ class NodeAttempt:
         self._failing: Failing | None = None
         self._cpu: tuple[float, float] | None = None  # a time, and the CPU seconds used until then
         self._busy = False
-        self._catches_sigterm: bool | None = None  # looked up once training has begun
+        self._sigterm_catchers: set[int] | None = None  # looked up once training has begun
         self._exited_at = math.inf
         self._lingering = False
         self._bounds: dict[str, Bounds] = {}
@@ -116,17 +116,19 @@ class NodeAttempt:
         """Holds back an exit with 0 that may be a trainer's silent answer to being pre-empted."""
         exited = self.processes.exited
         has_begun = self._scanner.pulse.training or self._scanner.samples.longest
-        if exited is None and has_begun and self._catches_sigterm is None:
-            self._catches_sigterm = self.processes.catches_sigterm()
-        if exited and exited.code == 0 and self._catches_sigterm:
+        if exited is None and has_begun and self._sigterm_catchers is None:
+            self._sigterm_catchers = self.processes.sigterm_catchers()
+        if exited and exited.code == 0 and self._sigterm_catchers:
             self._exited_at = min(self._exited_at, now)
-            self._lingering = self._log_matters and now < self._exited_at + _SIGNAL_LAG_S
+            in_doubt = not self._sigterm_catchers <= self.processes.warm_report.unsignalled
+            is_early = now < self._exited_at + _SIGNAL_LAG_S
+            self._lingering = self._log_matters and in_doubt and is_early
 
     def _new_failure(self) -> Failing | None:
         processes = self.processes
         if self._failing and self._failing.cause is None:
             return None  # rank 0 already knows that the trial has to end
-        if self._launchers.cause or self._scanner.phrase or processes.warm_mismatch:
+        if self._launchers.cause or self._scanner.phrase or processes.warm_report.mismatch:
             return Failing(self._launch.key, self._node, None)
         died = processes.lost or (processes.exited and processes.exited.code)
         if self._failing or not died:
@@ -253,7 +255,9 @@ class NodeAttempt:
             done=scanner.done,
             warm=processes.warm,
             cold_because=processes.cold_because,
-            unfaithful=processes.warm_mismatch,
+            unfaithful=processes.warm_report.mismatch,
+            suspects=processes.warm_report.suspects,
+            left_out=processes.left_out,
             wall_s=processes.wall_s,
             log_bytes=self._log.read,
         )

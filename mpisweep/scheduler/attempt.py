@@ -19,7 +19,7 @@ from mpisweep.scheduler.device_verdict import blame_devices
 from mpisweep.scheduler.messages import AttemptKey, End, Failing, Progress, Reaped
 from mpisweep.scheduler.pool import Placement
 from mpisweep.scheduler.queue import Task
-from mpisweep.scheduler.verdict import Intervention, Verdict, decide
+from mpisweep.scheduler.verdict import Intervention, Verdict, decide, doubt_unimported
 from mpisweep.scheduler.watchdog import Watchdog
 
 _WAIT_AFTER_CRASH_S = 1.0
@@ -103,6 +103,11 @@ class Attempt:
     def warm(self) -> bool:
         return any(report.warm for report in self.reaped.values())
 
+    @property
+    def suspects(self) -> set[str]:
+        """The warm modules that may have made the attempt differ from a cold one."""
+        return {name for report in self.reaped.values() for name in report.suspects}
+
     def see(self, report: Progress | Failing | Reaped, now: float) -> None:
         if isinstance(report, Progress):
             self.watchdog.see(report, now)
@@ -172,6 +177,7 @@ class Attempt:
             nodes = nodes[:1]
         reports = [self.reaped[node] for node in nodes]
         verdict = decide(reports, self._intervention, self.watchdog.outlived_nodes())
+        verdict = doubt_unimported(verdict, self.suspects, self.watchdog.stepped)
         return blame_devices(verdict, self.reaped, self._first_node_only)
 
     def _fire(self, trigger: Trigger) -> bool:

@@ -222,6 +222,8 @@ class Coordinator:
         order = launch_order(task, self._history.records[task.trial.id], placement, self.pool)
         if self._next_attempt.all_cold:
             order = replace(order, cold=True)
+        elif self._next_attempt.left_out:
+            order = replace(order, left_out=self._next_attempt.left_out)
         hosts = [self.pool.nodes[node].host for node in placement]
         event = launched(self._plan, task, order.key.number, hosts, self.pool.hardware(placement))
         event, order = self._describe(event, order)
@@ -272,5 +274,7 @@ class Coordinator:
             self.pool.ports[report.node].append(report.port)
         if report.cold_because:
             self._writer.say(f"starting cold: {report.cold_because}")
+        for sentence in report.left_out:
+            self._writer.say(f"not kept warm: {sentence}")
         if report.warning:
             self._writer.say(f"warning: {self.pool.nodes[report.node].host}: {report.warning}")

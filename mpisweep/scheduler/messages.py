@@ -88,6 +88,9 @@ class Reaped(_Frequent):
     warm: bool = False
     cold_because: str = ""
     unfaithful: str = ""  # why a warm worker found that it would not behave as a cold one
+    # The modules that are to blame for that, or else warm ones that the trainer has not imported.
+    suspects: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # a sentence for each module that can't be kept warm
     wall_s: float = 0.0
     series: dict[str, Series] = field(default_factory=dict)
     withheld: str = ""  # stands for series too long to send: equal where nodes have the same steps
@@ -140,6 +143,7 @@ class Launch:
     master_port: int = 0
     folder: str = ""  # inside the output folder
     cold: bool = False
+    left_out: frozenset[str] = frozenset()  # modules that must not be kept warm
     repeat: int = 0
     first_attempt: int = 1  # of its run; attempts that share it share a checkpoint folder
     tries: int = 1  # its run's attempts, this one included

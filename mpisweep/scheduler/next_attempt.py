@@ -14,7 +14,7 @@ from mpisweep.scheduler.queue import Task
 from mpisweep.scheduler.recording import progress_count
 from mpisweep.scheduler.retry import Retries
 from mpisweep.scheduler.step import StepWriter
-from mpisweep.scheduler.verdict import Verdict
+from mpisweep.scheduler.verdict import UNFAITHFUL, Verdict
 
 
 class NextAttempt:
@@ -26,6 +26,7 @@ class NextAttempt:
         self._writer = writer
         self._retries = Retries(plan.sweep.retries)
         self._fallback = FallbackRule(plan)
+        self.left_out: frozenset[str] = frozenset()  # modules that no node may keep warm
 
     @property
     def all_cold(self) -> bool:
@@ -45,6 +46,8 @@ class NextAttempt:
             warm=attempt.warm,
             progressed=attempt.watchdog.stepped,
         )
+        if verdict.rule == UNFAITHFUL:
+            self._leave_out(attempt.suspects, verdict.text)
         if self.all_cold:
             self._writer.say(f"starting cold from here on: {self._retries.cold_because}")
         if retry:
@@ -52,6 +55,14 @@ class NextAttempt:
         if task.repeat or task.role == CONFIRM:  # these keep the values of the first run
             return None
         return self._fall_back(attempt, verdict, samples)
+
+    def _leave_out(self, modules: set[str], reason: str) -> None:
+        self.left_out |= modules
+        listed = self._plan.sweep.recipe.preload or ("torch",)
+        if "torch" in modules or self.left_out.issuperset(listed):
+            self._retries.cold_because = self._retries.cold_because or reason
+        else:
+            self._writer.say(f"not kept warm: {reason}")
 
     def _fall_back(
         self, attempt: Attempt, verdict: Verdict, samples: dict[str, list[float]]

@@ -15,6 +15,8 @@ from mpisweep.diagnosis import DIVERGED, Weight
 from mpisweep.scheduler.curve_stop import HOPELESS
 from mpisweep.scheduler.verdict import UNFAITHFUL, Verdict
 
+_MOST_VOIDED = 3  # warm attempts of one run, each with fewer modules, before a cold one
+
 
 @dataclass(frozen=True)
 class Retry:
@@ -27,6 +29,7 @@ class Retries:
     def __init__(self, retries: int) -> None:
         self._retries = retries
         self._used: Counter[str] = Counter()
+        self._voided: Counter[str] = Counter()
         self._doubted: dict[str, Verdict] = {}  # warm failures that are being repeated cold
         self._checked = False  # a cold attempt has shown whether warm failures can be believed
         self._warm_succeeded = False
@@ -36,8 +39,8 @@ class Retries:
         """Gives the retry that is due, or None if the verdict stands."""
         status = verdict.status
         if verdict.rule == UNFAITHFUL:
-            self.cold_because = self.cold_because or verdict.text
-            return Retry(cold=True)
+            self._voided[trial] += 1
+            return Retry(cold=self._voided[trial] >= _MOST_VOIDED)
         if status is Status.INTERRUPTED:
             return None
         if warm and status is Status.OK:

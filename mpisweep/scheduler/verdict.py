@@ -77,6 +77,19 @@ def decide(
     return _by_limit(intervention.expired, reports)
 
 
+def doubt_unimported(verdict: Verdict, unimported: Collection[str], stepped: bool) -> Verdict:
+    """Voids a verdict that was reached beside a learnt library which the trainer never imported.
+
+    Its import may have patched others. A trial that failed before its first step is believed: it
+    has more likely not got as far as that import.
+    """
+    is_measured = verdict.status is not Status.INTERRUPTED and verdict.rule != SKIPPED_BY_USER
+    if unimported and is_measured and (stepped or verdict.status is Status.OK):
+        text = f"not every trial imports {min(unimported)}"
+        return Verdict(Status.INTERRUPTED, UNFAITHFUL, text)
+    return verdict
+
+
 def _blame(report: Reaped, cause: Cause) -> Verdict:
     return Verdict(cause.status, cause.rule, cause.text, report.node, cause.weight)
 

@@ -34,7 +34,7 @@ node_attempt._SIGNAL_LAG_S = 600
 linger = node_attempt.NodeAttempt._linger
 def linger_and_signal(attempt, now):
     linger(attempt, now)
-    if attempt._catches_sigterm is not None:
+    if attempt._sigterm_catchers is not None:
         open("preempted.txt", "w").close()
     if attempt.processes.gone and attempt._lingering and not hasattr(attempt, "signalled"):
         attempt.signalled = True
@@ -57,10 +57,20 @@ def test_other_commands_are_left_as_they_are(command):
     assert line_buffered(command, os.environ) == command
 
 
-def test_a_silent_exit_with_0_just_before_the_sweeps_own_signal_is_run_again(sweep):
+@pytest.mark.parametrize("preload", [False, ["json"]])
+def test_a_silent_exit_with_0_just_before_the_sweeps_own_signal_is_run_again(sweep, preload):
     (sweep.folder / "train.py").write_text(PREEMPTED)
-    sweep.write(launcher="node", command=["python", "train.py"], metrics=STEP_METRICS)
+    command = ["python", "train.py"]
+    sweep.write(launcher="node", command=command, preload=preload, metrics=STEP_METRICS)
     sweep.run(expect=75, env=sweep.patched(SIGNAL_AFTER_THE_EXIT))
     assert sweep.rows()[0]["status"] == "interrupted"
     sweep.run()
     assert sweep.rows()[0]["metrics"] == {"loss": 1}
+
+
+def test_a_warm_trainer_that_got_no_signal_is_believed_at_once(sweep):
+    (sweep.folder / "train.py").write_text(PREEMPTED.replace("signal.SIGTERM)", "0)"))
+    command = ["python", "train.py"]
+    sweep.write(launcher="node", command=command, preload=["json"], metrics=STEP_METRICS)
+    sweep.run(env=sweep.patched(SIGNAL_AFTER_THE_EXIT))
+    assert sweep.rows()[0]["metrics"] == {"loss": 2}

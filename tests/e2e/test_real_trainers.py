@@ -30,18 +30,17 @@ def test_a_hugging_face_trainer_from_a_yaml_base(sweep):
         grid={"lr": [2e-05, 0.02]},
         command=["python", str(TRAINERS / "hf_trainer.py"), "${file('train.yaml')}"],
         files={"train.yaml": {"$base": "base.yaml", "$set": changes}},
-        preload=["torch", "transformers.trainer"],
         log_format="hf-trainer",
         objective={"minimize": "eval_loss"},
     )
-    sweep.run(env=QUIET_CORES)
+    assert " warm:" not in sweep.run(env=QUIET_CORES)
     slow, fast = sweep.rows()
     assert [row["params"]["lr"] for row in sweep.rows("--best")] == [0.02]
     assert fast["metrics"]["eval_loss"] < slow["metrics"]["eval_loss"] - 0.5
     for row in (slow, fast):
         counts = {name: len(samples) for name, samples in row["samples"].items()}
         assert counts == {"tokens_per_s": 12, "samples_per_s": 1, "loss": 12, "eval_loss": 2}
-        assert (row["status"], row["notes"]) == ("ok", [])
+        assert (row["status"], row["start"], row["attempts"], row["notes"]) == ("ok", "warm", 1, [])
         rates = row["metrics"]["tokens_per_s"], row["metrics"]["samples_per_s"]
         assert rates[0] / rates[1] == pytest.approx(16, rel=0.01)  # tokens in a sample
 
@@ -59,11 +58,12 @@ def test_a_lightning_trainer_through_its_loggers(sweep):
         },
         objective={"minimize": "val_loss"},
     )
-    sweep.run(env=QUIET_CORES)
+    assert " warm:" not in sweep.run(env=QUIET_CORES)
     assert [row["params"]["lr"] for row in sweep.rows("--best")] == [0.1]
     for row in sweep.rows():
         samples = row["samples"]
         assert (row["status"], row["notes"], len(samples["in_csv"])) == ("ok", [], 12)
+        assert (row["start"], row["attempts"]) == ("warm", 1)
         assert samples["in_events"] == samples["in_csv"]
         assert samples["loss"] == pytest.approx(samples["in_csv"], rel=0.006)  # the bar's 3 digits
         assert samples["eval_loss"] == pytest.approx(samples["val_loss"], rel=0.006)

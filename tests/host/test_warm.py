@@ -195,7 +195,7 @@ UNSAFE = {
         "lib.py": "import os\nMODE = os.environ.get('MODE')",
     },
     "reads RANK": {"lib.py": "import os\nRANK = os.getenv('RANK')"},
-    "keeps dying": {"lib.py": "import os\nos._exit(1)"},
+    "lib ends the process": {"lib.py": "import os\nos._exit(1)"},
 }
 
 

@@ -4,13 +4,17 @@ import builtins
 import importlib
 import os
 import sys
-from types import SimpleNamespace
+from types import BuiltinFunctionType, ModuleType
 
 import pytest
 
+from mpisweep.host.import_trace import Module
 from mpisweep.host.import_watch import ImportWatch
-from mpisweep.host.jobs import Job, Preload, Process, Rendezvous, WarmRequest
+from mpisweep.host.jobs import Job, Preload, Process, Rendezvous, Wanted, WarmReport, WarmRequest
+from mpisweep.host.libraries import BOOTSTRAP
+from mpisweep.host.read_trace import Reads
 from mpisweep.host.warm_checks import warm_request
+from mpisweep.host.worker_notes import WorkerNotes, read_report
 from mpisweep.spec.launchers import DIRECT, HEAD, NODE, TORCHRUN
 from support.sweeps import wait_for
 
@@ -31,7 +35,7 @@ def python(*words, cpus=(), **env):
         ("os.environ['OMP_NUM_THREADS'] = '1'\nimport lib", "sets OMP_NUM_THREADS (line 1)"),
         ("os.environ.pop('CUDA_HOME')\nfrom lib.a import b", "sets CUDA_HOME"),
         ("os.sched_setaffinity(0, [0])\nimport lib", "sets its CPU mask"),
-        ("import lib\nos.putenv('TORCHDYNAMO_VERBOSE', '1')", "sets TORCHDYNAMO_VERBOSE (line 2)"),
+        ("\nos.putenv('TORCH_LOGS', 'all')\nimport lib", "sets TORCH_LOGS (line 2)"),
     ],
 )
 def test_a_setting_that_comes_too_early_is_seen_in_the_source(code, why):
@@ -79,38 +83,101 @@ def test_what_is_preloaded_depends_on_the_launcher():
     assert "the nested launcher" in request(process, launcher=HEAD)
 
 
+def test_only_the_imports_that_come_before_all_else_are_sure_to_happen():
+    code = "'Text.'\nimport a.b, c\nfrom d import e, f\nif x:\n    import g\nimport h"
+    leading = request(python("-c", code), launcher=DIRECT, preload=None).preload.leading
+    assert leading == (Wanted("a.b"), Wanted("c"), Wanted("d", ("e", "f")))
+    assert request(python("-c", code), launcher=DIRECT).preload.leading == ()
+
+
+@pytest.mark.parametrize(("devices", "rank"), [(1, "2"), (4, None)])
+def test_a_resident_process_gets_those_of_torchruns_variables_that_its_workers_share(devices, rank):
+    job = Job([python("-c", "1")], "log", devices, TORCHRUN, Rendezvous(3, 2, "127.0.0.1", 1))
+    env = warm_request(job, None, None).preload.env
+    assert (env["WORLD_SIZE"], env.get("RANK")) == (str(3 * devices), rank)
+    assert "MASTER_PORT" not in env
+
+
 class GaveUp(Exception):
     pass
 
 
+class Notes:
+    def update(self, suspects):
+        self.unimported = suspects
+
+    def give_up(self, reason, modules):
+        raise GaveUp(reason, modules)
+
+
 @pytest.fixture
-def watch_imports(monkeypatch):
-    """Makes a watch over `lib`, whose import read MODE. numpy counts as imported with it."""
-
-    def give_up(reason):
-        raise GaveUp(reason)
-
-    monkeypatch.setitem(sys.modules, "lib", SimpleNamespace(__file__="lib.py"))
-    importlib.import_module("numpy")
+def notes(monkeypatch):
+    """Watches `lib`, which needs `base`, and `lib.lazy`, which defines what `lib` passes on."""
+    modules = {
+        "lib": Module({"base"}, Reads({"MODE": None}), {"LIB_IS_THERE": "1"}, b"hello\n"),
+        "base": Module(set(), Reads({"LEVEL": "1"}, prefixes=("BASE_",))),
+        "lib.lazy": Module({"lib"}, Reads({"LATE": None})),
+    }
+    for name in modules:
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    sys.modules["lib"].Thing = type("Thing", (), {"__module__": "lib.lazy"})
+    monkeypatch.setenv("LIB_IS_THERE", "")
     monkeypatch.setattr(builtins, "__import__", builtins.__import__)  # to have them put back
-    monkeypatch.setattr(importlib, "import_module", importlib.import_module)
-    return ImportWatch({"lib": {"MODE"}}, give_up, done=lambda: None).install
+    monkeypatch.setattr(BOOTSTRAP, "_gcd_import", BOOTSTRAP._gcd_import)
+    made = Notes()
+    ImportWatch(modules, expected={"base"}).install(made)
+    return made
 
 
-@pytest.mark.parametrize(("name", "package"), [("MODE", "lib"), ("OPENBLAS_NUM_THREADS", "numpy")])
-def test_a_worker_notices_a_variable_at_the_import(watch_imports, monkeypatch, name, package):
-    watch_imports()
-    monkeypatch.setenv(name, "77")
-    with pytest.raises(GaveUp, match=f"sets {name} before it imports {package}"):
-        importlib.import_module(package)
+@pytest.mark.parametrize(
+    ("variable", "code", "module"),
+    [
+        ("MODE", "import lib", "lib"),
+        ("LEVEL", "import lib", "base"),
+        ("BASE_ANYTHING", "importlib.import_module('lib')", "base"),
+        ("LATE", "from lib import Thing", "lib.lazy"),
+        ("LATE", "importlib.import_module('.lazy', 'lib')", "lib.lazy"),
+        ("LATE", "__package__ = 'lib.part'\nfrom ..lazy import __name__", "lib.lazy"),
+    ],
+)
+def test_a_worker_notices_a_variable_at_the_import(notes, monkeypatch, variable, code, module):
+    monkeypatch.setenv(variable, "77")
+    with pytest.raises(GaveUp) as raised:
+        exec(code, {"importlib": importlib})
+    reason = f"the trainer sets {variable} before it imports {module}"
+    assert raised.value.args == (reason, [module])
 
 
-def test_a_worker_notices_another_copy_on_the_path(watch_imports, monkeypatch, tmp_path):
-    (tmp_path / "lib.py").touch()
-    watch_imports()
+def test_a_setting_that_no_import_would_see_is_no_reason_to_give_up(notes, monkeypatch):
+    monkeypatch.setenv("LEVEL", "1")
+    monkeypatch.setenv("LATE", "1")
+    __import__("lib")
+    monkeypatch.setenv("MODE", "1")
+    monkeypatch.delenv("LATE")
+    __import__("lib.lazy")
+    assert notes.unimported == ()
+    assert isinstance(builtins.__import__, BuiltinFunctionType)  # it has seen all, and is gone
+
+
+def test_what_an_import_did_happens_when_the_trainer_makes_it(notes, capfd):
+    assert (notes.unimported, os.environ["LIB_IS_THERE"]) == (("base",), "")
+    __import__("lib")
+    __import__("lib")
+    assert (os.environ["LIB_IS_THERE"], capfd.readouterr().out) == ("1", "hello\n")
+
+
+def test_a_worker_notices_another_copy_on_the_path(notes, monkeypatch, tmp_path):
+    (tmp_path / "base.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(GaveUp, match=r"another lib on sys\.path"):
+    with pytest.raises(GaveUp, match=r"another base on sys\.path"):
         __import__("lib")
+
+
+def test_a_trainer_that_has_long_been_running_without_a_learnt_library_is_not_waited_for(tmp_path):
+    WorkerNotes(str(tmp_path)).update(suspects=("lib",))
+    assert read_report(str(tmp_path)) == WarmReport(suspects=("lib",))
+    os.utime(next(tmp_path.iterdir()), (0, 0))
+    assert read_report(str(tmp_path)) == WarmReport("not every trial imports lib", ("lib",))
 
 
 @pytest.mark.processes
@@ -119,7 +186,7 @@ def test_a_worker_notices_another_copy_on_the_path(watch_imports, monkeypatch, t
     [
         ("lib.py", "import threading\nthreading.Timer(600, print).start()", "starts a thread"),
         ("lib.py", "import random\nrandom.seed(0)", "uses `random`"),
-        ("lib.py", "1 / 0", "preloading lib failed: ZeroDivisionError"),
+        ("lib.py", "1 / 0", "lib fails to import (ZeroDivisionError"),
         ("signal.py", "", "has the name of a module"),
     ],
 )
