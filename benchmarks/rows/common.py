@@ -38,15 +38,29 @@ def observe(folder, *words):
     before = children_cpu_s()
     with (folder / "printed.txt").open("wb") as printed:
         done = subprocess.run(
-            [sys.executable, *observed.PROGRAM, *words], cwd=folder, stdout=printed
+            [sys.executable, *observed.PROGRAM, *words],
+            cwd=folder,
+            stdout=printed,
+            stderr=subprocess.PIPE,
+            text=True,
         )
-    assert done.returncode == 0, (folder / "printed.txt").read_text()[-3000:]
+    assert done.returncode == 0, (folder / "printed.txt").read_text()[-3000:] + done.stderr
     return observed.seen(folder) | {"cpu_s": children_cpu_s() - before}
 
 
 def children_cpu_s():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
+
+
+def cpu_s(processes):
+    """Reads the scheduler's own count, since clock ticks are too coarse for 1% of a core."""
+    total = 0
+    for process in processes:
+        for thread in process.threads():
+            with open(f"/proc/{process.pid}/task/{thread.id}/schedstat") as file:
+                total += int(file.read().split()[0]) / 1e9
+    return total
 
 
 def median_pair(pairs):

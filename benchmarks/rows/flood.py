@@ -1,5 +1,7 @@
 """A trial that prints as fast as it can, a step in every 1,000 lines, and then fails elsewhere."""
 
+import shutil
+import statistics
 import time
 
 from rows import observed
@@ -9,6 +11,7 @@ from rows.common import (
     MPI_START,
     abort_delays,
     finish,
+    median_pair,
     mpi_start_s,
     noted,
     shell_trials,
@@ -50,17 +53,20 @@ def flooded(folder, size):
     )
     [verdict] = [event["time"] for event in sweep.journal() if event["event"] == "ended"]
     peak = observed.seen(sweep.folder)["peak_mb"] + max(helpers.values())
-    return verdict - noted(sweep, "start")[0], peak, abort_delays(sweep, 2)[0]
+    found = verdict - noted(sweep, "start")[0], peak, abort_delays(sweep, 2)[0]
+    shutil.rmtree(sweep.folder)
+    return found
 
 
 def measure(folder, quick):
     size, large, small = (10**7, "100 MB", "10 MB") if quick else (10**8, "1 GB", "100 MB")
-    before, after = flooded(folder, size), flooded(folder, 10 * size)
-    yield Figure(
-        f"A trial that prints {large}, from start to verdict", after[0], "s", small, before[0], 12
-    )
-    yield Figure(
-        "Meanwhile, the peak memory of its rank and guardian", after[1], "MB", small, before[1], 1.1
-    )
+    turns = [(flooded(folder, 10 * size), flooded(folder, size)) for _ in range(1 if quick else 3)]
+    seconds, reference = median_pair((more[0], less[0]) for more, less in turns)
+    work = f"A trial that prints {large}, from start to verdict"
+    yield Figure(work, seconds, "s", small, reference, at_most=12)
+    peak, reference = median_pair((more[1], less[1]) for more, less in turns)
+    work = "Meanwhile, the peak memory of its rank and guardian"
+    yield Figure(work, peak, "MB", small, reference, at_most=1.1)
+    delay = statistics.median(more[2] for more, _ in turns)
     work = "Meanwhile, from a failure on the other node to the order to abort"
-    yield Figure(work, after[2], "s", MPI_START, mpi_start_s(folder, quick), at_most=2)
+    yield Figure(work, delay, "s", MPI_START, mpi_start_s(folder, quick), at_most=2)

@@ -4,13 +4,9 @@ import statistics
 import time
 
 from rows import demo
-from rows.common import finish, timed
+from rows.common import cpu_s, finish, timed
 from rows.figure import Figure
 from support.sweeps import Sweep, wait_for
-
-
-def cpu_s(processes):
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def runner_shares(sweep, run, until_step):
@@ -48,7 +44,7 @@ def measure(folder, quick):
         bare.append(statistics.median(demo.bare_samples(sweep, 0, "step_time_s")))
     for rank, own in enumerate(zip(*shares, strict=True)):
         work = f"The runner's share of a core on rank {rank} while the demo trains"
-        yield Figure(work, 100 * statistics.mean(own), "%", at_most=1.5)
+        yield Figure(work, 100 * statistics.median(own), "%", at_most=1.5)
     noise = max(max(times) / min(times) for times in (swept, bare))
     ours, theirs = statistics.median(swept), statistics.median(bare)
     yield Figure("The demo's step time", ours, "s", "Without mpisweep", theirs, at_most=noise)

@@ -11,6 +11,7 @@ import shutil
 import time
 from statistics import fmean
 
+from mpisweep.base.collector import lasting_objects
 from mpisweep.base.status import Status
 from mpisweep.cli.main import GC_THRESHOLDS
 from mpisweep.search.registry import search_for
@@ -46,8 +47,9 @@ def pruned(plan):
     """The search's CPU time for the whole sweep, and the verdict on each point that it launches."""
     gc.collect()
     began, verdicts = time.process_time(), []
-    search = search_for(plan)
-    rulings = search.begin(Backlog(open=list(plan.trials)))
+    with lasting_objects():  # as rank 0 sets up
+        search = search_for(plan)
+        rulings = search.begin(Backlog(open=list(plan.trials)))
     while trial := search.ask(lambda _: True):
         status = Status.OOM if trial.point["mbs"] * trial.point["seq"] > 40 else Status.OK
         verdicts.append((trial.id, status))
