@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import glob
 import os
 import signal
 import sys
@@ -76,14 +75,15 @@ def has_children() -> bool:
     return any_left
 
 
-def descendant_ids() -> list[int]:
-    """Lists the processes below this one, where it can without psutil's pass over all others."""
+def descendant_ids(root: int | None = None) -> list[int]:
+    """Lists the processes below one, or this one, where it can without a pass over all others."""
     if not os.path.exists("/proc/thread-self/children"):
-        return [process.pid for process in psutil.Process().children(recursive=True)]
-    pids = [os.getpid()]
+        return [process.pid for process in psutil.Process(root).children(recursive=True)]
+    pids = [root or os.getpid()]
     for pid in pids:
-        for children in glob.glob(f"/proc/{pid}/task/*/children"):
-            pids += map(int, read_setting(children).split())
+        with contextlib.suppress(OSError):  # it has ended
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                pids += map(int, read_setting(f"/proc/{pid}/task/{thread}/children").split())
     return pids[1:]
 
 

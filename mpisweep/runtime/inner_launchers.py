@@ -19,6 +19,8 @@ from mpisweep.base.errors import InputError, input_error
 from mpisweep.base.status import Status
 from mpisweep.config.text_files import read_text
 from mpisweep.diagnosis import Cause, Weight
+from mpisweep.hardware.cpus import read_setting
+from mpisweep.host.tree import descendant_ids
 from mpisweep.planning.plan import Plan, Trial
 from mpisweep.planning.render import render_command, render_file
 from mpisweep.scheduler.messages import Launch
@@ -110,14 +112,15 @@ class LauncherWatch:
             return
         self._next_look = now + max(_FIRST_LOOK_S, _LOOK_SHARE * (now - self._began))
         with contextlib.suppress(psutil.Error):
-            for process in psutil.Process(guardian).children(recursive=True):
-                self._look_at(process)
+            for pid in descendant_ids(guardian):
+                self._look_at(pid)
         self.read_traces()
 
-    def _look_at(self, process: psutil.Process) -> None:
+    def _look_at(self, pid: int) -> None:
+        words = read_setting(f"/proc/{pid}/cmdline").rstrip("\0").split("\0")  # quicker than psutil
         with contextlib.suppress(psutil.Error, OSError):
-            if inner := command_words.launcher_of(process.cmdline()):
-                self._local_ranks.add(process.environ().get("LOCAL_RANK"))
+            if inner := command_words.launcher_of(words):
+                self._local_ranks.add(psutil.Process(pid).environ().get("LOCAL_RANK"))
                 if len(self._local_ranks - {None}) > 1:
                     self._found(inner)
 
