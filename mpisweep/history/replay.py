@@ -166,6 +166,8 @@ class History:
         """Gives verdicts for the attempts that a dead run left open."""
         verdicts = []
         for trial, record in self.records.items():
+            if record.attempts == 1 and record.ended:  # the usual case, made quick
+                continue
             for run in record.all_runs:
                 if run.ended is None:
                     attempt = run.launched.attempt

@@ -38,6 +38,7 @@ from mpisweep.results.ranking import Group
 from mpisweep.results.selection import Results
 
 _WIDEST_CELL = 40
+_LINES_AT_ONCE = 250  # so few that their records stay in the processor's cache for all columns
 
 
 def render(
@@ -113,15 +114,17 @@ def _cell_texts(cells: list[Value]) -> list[str]:
 
 
 def _table(lines: Sequence[Line], columns: Sequence[Column], *, with_reasons: bool) -> list[str]:
-    cells = []
-    for column in columns:
-        texts = _cell_texts(list(map(column.cell, lines)))
-        cells.append(padded([printable(column.title), *texts], column.right))
-    if with_reasons:
-        reasons = [printable(line.reason) for line in lines]
-        if any(reasons):
-            cells.append(["reason", *reasons])
-    return ["  ".join(row).rstrip() for row in zip(*cells, strict=True)]
+    texts = [[printable(column.title)] for column in columns]
+    reasons = []
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        some = lines[start : start + _LINES_AT_ONCE]
+        for column, own in zip(columns, texts, strict=True):
+            own += _cell_texts(list(map(column.cell, some)))
+        reasons += [printable(line.reason) for line in some]
+    cells = [padded(own, column.right) for column, own in zip(columns, texts, strict=True)]
+    if with_reasons and any(reasons):
+        cells.append(iter(["reason", *reasons]))
+    return list(map(str.rstrip, map("  ".join, zip(*cells, strict=True))))
 
 
 def _winner(line: Line, *, labelled: bool) -> list[str]:

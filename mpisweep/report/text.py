@@ -6,6 +6,7 @@ import math
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 
 from mpisweep.history.record import Record
@@ -82,9 +83,9 @@ def aligned(rows: Sequence[Sequence[str]], right: Sequence[bool]) -> Iterator[li
     return map(list, zip(*columns, strict=True))
 
 
-def padded(cells: Sequence[str], right: bool) -> list[str]:
+def padded(cells: Sequence[str], right: bool) -> Iterator[str]:
     """Pads one column. A very long cell sticks out, rather than widen every row."""
     width = min(max(map(len, cells)), _WIDEST_COLUMN)
     if right:
-        return [cell.rjust(width) for cell in cells]
-    return [cell.ljust(width) for cell in cells]
+        return map(str.rjust, cells, repeat(width))
+    return map(str.ljust, cells, repeat(width))

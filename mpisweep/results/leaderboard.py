@@ -78,10 +78,10 @@ class Line:
     def reason(self) -> str:
         """Gives the reason for its status, and the notes on its result."""
         record = self.record
-        remarks = [record.reason, *record.notes]
-        if record.plan.subject_to:
-            remarks.insert(1, why_it_cannot_win(record))
-        reason = "; ".join(filter(None, remarks))
+        reason = record.reason
+        notes = record.notes
+        if notes or record.plan.subject_to:
+            reason = "; ".join(filter(None, [reason, why_it_cannot_win(record), *notes]))
         if self.retired:
             return f"(no longer in the sweep) {reason}".strip()
         return reason

@@ -7,8 +7,8 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
-from operator import attrgetter
+from itertools import pairwise, starmap
+from operator import attrgetter, eq
 
 from mpisweep.base.status import Status
 from mpisweep.history.events import Launched
@@ -44,7 +44,7 @@ def counted_launches(records: Iterable[Record]) -> list[Launched]:
 
 def changed_code(launches: Sequence[Launched]) -> Versions:
     """Gives all that ran in more than one version. A file with two names is given once."""
-    if all(one == other for one, other in pairwise(map(_recorded_code, launches))):
+    if all(starmap(eq, pairwise(map(_recorded_code, launches)))):
         return {}
     # A launch of the present run has its time only in the journal, and is later than all others.
     launches = sorted(launches, key=lambda launched: launched.time or math.inf)

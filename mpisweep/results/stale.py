@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from mpisweep.base.status import Status
-from mpisweep.history.record import Record, Run
+from mpisweep.history.record import Record
 
 _TRIALS_NAMED = 3
 _WHY = "since the log or file is gone, cut short or shared with other trials"
@@ -38,9 +38,11 @@ def _of_metrics(records: list[Record]) -> list[str]:
     outdated: list[tuple[Record, str]] = []
     missing: list[tuple[Record, str]] = []
     for record in records:
-        for run in _stale_runs(record):
-            assert run.ended is not None
+        if record.ruling or record.run is None:
+            continue
+        for run in record.good_runs or [record.run]:  # those that give the trial its values
             for metric in run.stale:
+                assert run.ended is not None
                 if metric in run.ended.metrics:
                     outdated.append((record, metric))
                 elif run.ended.status is Status.OK:
@@ -51,13 +53,6 @@ def _of_metrics(records: list[Record]) -> list[str]:
     if missing:
         warnings.append(f"{_listed(missing)}: not measured, {_WHY}; {_HINT}")
     return warnings
-
-
-def _stale_runs(record: Record) -> list[Run]:
-    """Lists the runs with stale metrics among those that give the trial its values."""
-    if record.ruling or record.run is None:
-        return []
-    return [run for run in record.good_runs or [record.run] if run.stale]
 
 
 def _listed(found: list[tuple[Record, str]]) -> str:

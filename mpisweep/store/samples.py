@@ -49,6 +49,8 @@ def _write_json(path: Path, table: Table) -> None:
 def _read(path: Path) -> Table:
     """Gives `Samples` by name, with their steps where the folder has them."""
     found = {name: Samples(values) for name, values in _read_json(path).items()}
+    if not found:
+        return found
     for name, steps in _read_json(_steps_path(path)).items():
         if name in found and len(steps) == len(found[name]):
             found[name].steps = steps
