@@ -34,6 +34,7 @@ ROWS = {
     "footprint": 120,
     "packing": 180,
     "trials": 1800,
+    "trainers": 1800,
 }
 COLUMNS = ("Row", "Work", "Measured", "Beside", "Ratio", "Target", "Holds")
 

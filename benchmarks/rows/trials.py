@@ -1,22 +1,22 @@
 """The same small ZeRO-2 trials on two ranks, by mpisweep and by three other ways to run them.
 
-Those take minutes each and differ little, so a short heat finds the fastest, which runs all trials.
+Those take minutes each and differ little, so a short heat finds the fastest, which runs the rest.
+The sweep runs three times: before, amid and after that.
 """
 
-import itertools
 import statistics
 import sys
-import time
 from pathlib import Path
 
 from rows import demo
-from rows.common import finish, timed
+from rows.common import timed
 from rows.figure import Figure
+from rows.swept import count_different, halves, swept
 from support.sweeps import Sweep
 
 
-def alternatives(script, count):
-    seeds = list(map(str, range(count)))
+def alternatives(script, seeds):
+    seeds = list(map(str, seeds))
     app = str(Path(__file__).with_name("hydra_app.py"))
     return {
         "a shell loop": ["sh", "-ec", 'for seed; do sh trial.sh "$seed"; done', "sh", *seeds],
@@ -32,33 +32,28 @@ def alternatives(script, count):
 
 
 def measure(folder, quick):
-    heat, trials = (1, 2) if quick else (6, 30)
+    heat, trials = (1, 3) if quick else (4, 30)
     sweep = demo.write(Sweep(folder), trials, steps=8)
-    timed(
-        [sys.executable, "-c", "import deepspeed, torch._dynamo"], folder
-    )  # so nobody pays for a cold disk
-    began = time.monotonic()
-    finish(sweep.start(ranks=2))
-    ours, losses = time.monotonic() - began, demo.swept_samples(sweep, "loss")
-    ends = [event["time"] for event in sweep.journal() if event["event"] == "ended"]
-    further = statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
-    yield Figure("Each further trial by mpisweep (median)", further, "s")
-    different = set()
 
-    def cold(name, count):
-        seconds = timed(alternatives(folder / "trial.sh", count)[name], folder)
-        different.update(
-            n for n in range(count) if demo.bare_samples(sweep, n, "loss") != losses[n]
-        )
-        return seconds
+    def cold(name, seeds):
+        seconds = timed(alternatives(folder / "trial.sh", seeds)[name], folder)
+        return seconds, [demo.bare_samples(sweep, seed, "loss") for seed in seeds]
 
-    heats = {}
-    for name in alternatives(folder, heat):
-        heats[name] = cold(name, heat)
-        yield Figure(f"The first {heat} trials by {name}", heats[name], "s")
+    timed([sys.executable, "-c", "import deepspeed, torch._dynamo"], folder)  # warms the disk
+    heats = {name: cold(name, range(heat)) for name in alternatives(folder, [])}
+    for name, (seconds, _) in heats.items():
+        yield Figure(f"The first {heat} trials by {name}", seconds, "s")
     fastest = min(heats, key=heats.get)
-    work = f"{trials} ZeRO-2 trials by the fastest of those, {fastest}"
-    yield Figure(work, cold(fastest, trials), "s", "mpisweep", ours, at_least=10)
-    yield Figure(
-        "Trials in which any step's loss differs from mpisweep's", len(different), "", at_most=0
-    )
+    cold_s, losses = heats[fastest]
+    ours = [swept(sweep, ranks=2)]
+    for seeds in halves(range(heat, trials)):
+        seconds, found = cold(fastest, seeds)
+        cold_s += seconds
+        losses += found
+        ours.append(swept(sweep, ranks=2))
+    totals, further, our_losses = zip(*ours, strict=True)
+    yield Figure("Each further ZeRO-2 trial by mpisweep", statistics.median(further), "s")
+    work = f"{trials} ZeRO-2 trials by the fastest of the three, {fastest}"
+    yield Figure(work, cold_s, "s", "mpisweep", statistics.median(totals), at_least=12)
+    different = count_different(losses, our_losses)
+    yield Figure("Those of them in which any step's loss differs", different, "", at_most=0)

@@ -26,7 +26,7 @@ DESCRIPTIONS = {
     "launcher": (
         "torchrun; direct (a process for each device); node (once on each node); head (once)."
     ),
-    "preload": "Modules that are imported once for all trials. false starts every trial cold.",
+    "preload": "Modules to import once, instead of the learnt ones. false starts every trial cold.",
     "nodes": "The nodes that a trial takes: a count or an expression. Default: all.",
     "devices_per_node": "A trial's devices on each node: a count or an expression. Default: all.",
     "pack": "true runs trials side by side on free nodes and devices.",

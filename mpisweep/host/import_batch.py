@@ -16,7 +16,8 @@ from mpisweep.host.environment import is_torchruns
 from mpisweep.host.import_effects import Effects
 from mpisweep.host.import_trace import ImportTrace, Module, closure
 from mpisweep.host.jobs import Preload, Wanted
-from mpisweep.host.libraries import is_library, is_library_file
+from mpisweep.host.libraries import FRAMEWORKS, is_library, is_library_file, package_of
+from mpisweep.host.native_exit import shorten_exit, trust_loaded_code
 from mpisweep.host.output import redirect_output
 
 _STARTS_MPI = "mpi4py.MPI"
@@ -80,20 +81,29 @@ class BatchImporter:
         if not self._frozen:
             self._frozen = True
             _freeze_objects()
+            trust_loaded_code()
 
     def _import(self, wanted: Wanted) -> None:
         self._announce(wanted.module)
         try:
-            if is_library(wanted.module):
-                __import__(wanted.module, fromlist=wanted.names)
-            elif self._batch.chosen and not wanted.optional:
-                self._freeze()
-                __import__(wanted.module)
+            self._import_if_welcome(wanted)
         except BaseException as error:
-            failure = f"{type(error).__name__}: {canary.one_line(error)}"
-            self._offenders.setdefault(wanted.module, f"fails to import ({failure})")
+            is_absent = isinstance(error, ModuleNotFoundError) and wanted.optional
+            if not is_absent:
+                failure = f"{type(error).__name__}: {canary.one_line(error)}"
+                self._offenders.setdefault(wanted.module, f"fails to import ({failure})")
+        if wanted.module == "torch" and wanted is self._batch.wanted[0] and self._batch.chosen:
+            shorten_exit()
         for name in list(self._trace.modules)[len(self._brought_by) :]:
             self._brought_by[name] = wanted
+
+    def _import_if_welcome(self, wanted: Wanted) -> None:
+        is_framework = self._batch.chosen and package_of(wanted.module) in FRAMEWORKS
+        if is_framework or is_library(wanted.module):
+            __import__(wanted.module, fromlist=wanted.names)
+        elif self._batch.chosen:
+            self._freeze()
+            __import__(wanted.module)
 
     def _settle(self, entry: str, complete: bool) -> None:
         self._effects.settle(entry, self._trace.modules[entry])
@@ -127,7 +137,7 @@ class BatchImporter:
             return ""
         if self._trace.modules[name].reads.command_line:
             return "reads the command line at import"
-        if _is_users_own(name):
+        if package_of(name) not in self._request.modules and _is_users_own(name):
             return "is your own code, though a library imports it"
         return ""
 

@@ -82,6 +82,8 @@ class Effects:
         with contextlib.suppress(KeyError, AttributeError):
             state = modules["torch"].default_generator.get_state()
             states["uses torch's random numbers at import"] = state.numpy().tobytes()
+        with contextlib.suppress(KeyError, AttributeError, RuntimeError):
+            states["changes torch's settings at import"] = _torch_settings(modules["torch"])
         with contextlib.suppress(KeyError, AttributeError):
             root = modules["logging"].root
             states["sets up the root logger at import"] = root.level, list(root.handlers)
@@ -106,3 +108,13 @@ class Effects:
         if is_shared and not read_only and not self._chosen:
             return (descriptor, target), _OPEN_FILE
         return (descriptor, target), _NATIVE
+
+
+def _torch_settings(torch: Any) -> tuple[object, ...]:
+    return (
+        torch.get_default_dtype(),
+        torch.is_grad_enabled(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.backends.cudnn.benchmark,
+        torch.get_float32_matmul_precision(),
+    )

@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 import threading
 import time
+import traceback
 import types
 from collections.abc import Callable, Mapping
 
 from mpisweep.host.jobs import Wanted
 from mpisweep.host.libraries import is_library_file, is_standard
 from mpisweep.host.worker_notes import START_UP_PAUSE_S, WorkerNotes
+
+_MACHINERY = ("importlib", "_frozen_importlib", "mpisweep.host.")
 
 
 class ImportLog:
@@ -22,6 +25,7 @@ class ImportLog:
         self._notes = notes
         self._changed_settings = changed_settings
         self._last_import = time.monotonic()
+        self._thread = threading.get_ident()  # what others import depends on their timing
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -29,30 +33,29 @@ class ImportLog:
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         now = time.monotonic()
         is_starting = now < self._last_import + START_UP_PAUSE_S
-        if not is_starting or threading.current_thread() is not threading.main_thread():
+        if not is_starting or threading.get_ident() != self._thread:
             return
         self._last_import = now
         frame = sys._getframe(2)
-        if is_standard(name) or frame.f_code.co_name != "_find_and_load_unlocked":
-            return  # the latter is `find_spec`, which only asks whether a module is installed
-        files = _importing_files(frame)
-        if files and (len(files) == 1 or not is_library_file(files[-1])):
+        only_asks = frame.f_code.co_name != "_find_and_load_unlocked"  # whether it is installed
+        if not only_asks and not is_standard(name) and not _is_part_of_an_import(frame):
             changed = tuple(self._changed_settings().items())
-            wanted = Wanted(name, changed=changed, by_user=not is_library_file(files[0]))
+            wanted = Wanted(name, changed=changed, by_user=_is_asked_by_user(frame))
             self._notes.update(imported=(*self._notes.report.imported, wanted))
 
 
-def _importing_files(frame: types.FrameType | None) -> list[str]:
-    """Gives the file that makes an import and, unless that is the trainer, the one being loaded."""
-    files: list[str] = []
-    while frame:
-        module = str(frame.f_globals.get("__name__"))
-        is_machinery = module.startswith(("importlib", "_frozen_importlib", "mpisweep.host."))
-        if not files and not is_machinery:
-            files.append(frame.f_code.co_filename)
+def _is_part_of_an_import(start: types.FrameType) -> bool:
+    """Says whether a library's module is being loaded, which will bring this one along anyway."""
+    for frame, _ in traceback.walk_stack(start):
         if frame.f_code.co_name == "<module>":
-            if module != "__main__":
-                files.append(frame.f_code.co_filename)
-            break
-        frame = frame.f_back
-    return files
+            is_trainer = frame.f_globals.get("__name__") == "__main__"
+            return not is_trainer and is_library_file(frame.f_code.co_filename)
+    return False
+
+
+def _is_asked_by_user(start: types.FrameType) -> bool:
+    for frame, _ in traceback.walk_stack(start):
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith(_MACHINERY):
+            return module == "__main__" or not is_library_file(frame.f_code.co_filename)
+    return False

@@ -11,7 +11,7 @@ import importlib.machinery
 import os
 import random
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mpisweep.hardware.cpus import current_mask
@@ -27,16 +27,16 @@ _HARMLESS = (NVML_CHECK, "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
 class ImportWatch:
     """The resident process makes it, and each worker installs its own copy."""
 
-    def __init__(self, modules: Mapping[str, Module], expected: Collection[str]) -> None:
-        """`expected` has the modules without which the trainer must not be believed."""
+    def __init__(
+        self, modules: Mapping[str, Module], expected: Iterable[str], torchruns: Iterable[str] = ()
+    ) -> None:
+        """A trainer must import the `expected` modules. It needn't import those of torchrun."""
         self._modules = modules
         self._unseen = set(modules)
         self._expected = set(expected)
         self._order = {name: at for at, name in enumerate(modules)}
-        self._awaited = {name for name, module in modules.items() if _matters(name, module)}
-        # The watch ends when all that matters has been seen, and no trainer imports torchrun.
-        elsewhere = closure(filter(_is_beside_torchrun, modules), self._unseen_needs)
-        self._awaited &= elsewhere | self._expected
+        self._notable = {name for name, module in modules.items() if _matters(name, module)}
+        self._awaited = self._notable.difference(torchruns)  # the watch ends when all are seen
         self._real_import = builtins.__import__
         self._real_import_by_name = BOOTSTRAP._gcd_import
 
@@ -73,13 +73,14 @@ class ImportWatch:
         return self._modules[name].needs & self._unseen
 
     def _see(self, names: list[str]) -> None:
+        while names[0] and names[0] not in self._modules:  # a new module's parents may be there
+            names[0] = names[0].rpartition(".")[0]
         if self._unseen.isdisjoint(names):
             return
         new = closure(self._unseen.intersection(names), self._unseen_needs)
         self._unseen -= new
         self._awaited -= new
-        notable = [name for name in new if _matters(name, self._modules[name])]
-        notable.sort(key=self._order.__getitem__)
+        notable = sorted(new & self._notable, key=self._order.__getitem__)
         if notable:
             self._check(notable)
             self._repeat_effects(notable)
@@ -123,10 +124,6 @@ def _matters(name: str, module: Module) -> bool:
     """Says whether there is anything to check or to repeat at a module's import."""
     is_package = "." not in name and not is_standard(name)
     return bool(is_package or module.reads or module.env_changes or module.printed)
-
-
-def _is_beside_torchrun(name: str) -> bool:
-    return not name.startswith(("torch.distributed.", "torch.numa"))
 
 
 def _finds_another(name: str) -> bool:

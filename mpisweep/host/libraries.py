@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import glob
 import importlib.util
 import os
 import sys
@@ -14,6 +16,7 @@ from typing import Any
 # they have had these names since Python 3.4.
 BOOTSTRAP: Any = sys.modules["_frozen_importlib"]
 
+FRAMEWORKS = ("torch", "deepspeed")  # mpisweep knows their ways, even where they are not installed
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
@@ -29,7 +32,20 @@ def is_standard(module: str) -> bool:
 def is_library_file(path: str) -> bool:
     """Says whether a file was installed. Any other is the user's own, and may be edited."""
     in_install_folder = not _INSTALL_FOLDERS.isdisjoint(path.split(os.sep))
-    return in_install_folder or path.startswith((_STANDARD_LIBRARY, "<frozen "))
+    return in_install_folder or path.startswith((_STANDARD_LIBRARY, "<frozen ", *_targets()))
+
+
+@functools.cache
+def _targets() -> tuple[str, ...]:
+    """Lists the folders of PYTHONPATH that `pip install --target` has filled, but no project's."""
+    projects = [os.path.join(os.path.abspath(folder), "") for folder in (".", sys.path[0])]
+    targets = []
+    for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep):
+        folder = os.path.join(os.path.abspath(entry), "")
+        holds_project = any(project.startswith(folder) for project in projects)
+        if not holds_project and glob.glob("*.dist-info", root_dir=folder):
+            targets.append(folder)
+    return tuple(targets)
 
 
 def is_library(module: str) -> bool:

@@ -16,7 +16,8 @@ from dataclasses import replace
 from mpisweep.host import canary, torchrun, tree
 from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.import_batch import Batch, BatchImporter, Rejected
-from mpisweep.host.import_trace import Module
+from mpisweep.host.import_trace import Module, closure
+from mpisweep.host.import_watch import ImportWatch
 from mpisweep.host.jobs import Preload, Preloaded, Started, Wanted
 from mpisweep.host.libraries import is_library, is_standard, package_of
 
@@ -37,12 +38,14 @@ class Preloader:
     """All that the resident process has imported."""
 
     def __init__(self, rank: Channel) -> None:
-        self.modules: dict[str, Module] = {}
-        self.expected: set[str] = set()  # learnt modules, which a trial may turn out not to import
+        self._modules: dict[str, Module] = {}
+        self._expected: set[str] = set()  # learnt modules, which a trial may turn out not to import
+        self._torchruns: set[str] = set()  # modules that only torchrun needs
         self._rank = rank
         self._left_out: dict[str, str] = {}  # modules, each with what it does
         self._unsafe = ""
         self._learnt = 0  # how many of the request's learnt imports have been made
+        self._leading: tuple[Wanted, ...] = ()
         self._begun = False
 
     def fulfil(self, request: Preload) -> Preloaded:
@@ -52,13 +55,16 @@ class Preloader:
             self._unsafe = _shadowed(request.folder)
             sys.path.insert(0, request.folder)
             self._import_chosen(request)
-            leading = itertools.takewhile(_is_installed, request.leading)
-            self._import(Batch(tuple(leading)), request)
+            self._leading = tuple(itertools.takewhile(_is_installed, request.leading))
+            self._import(Batch(self._leading), request)
         self._import_learnt(request)
         read = frozenset(
-            variable for module in self.modules.values() for variable in module.reads.values
+            variable for module in self._modules.values() for variable in module.reads.values
         )
         return Preloaded(read, self._unsafe, self._sentences())
+
+    def watch(self) -> ImportWatch:
+        return ImportWatch(self._modules, self._expected, self._torchruns)
 
     def _sentences(self) -> tuple[str, ...]:
         """Gives one for each package and deed. Those that rank 0 left out have no deed here."""
@@ -73,26 +79,32 @@ class Preloader:
         for name in request.modules:
             wanted.append(Wanted(name))
             wanted += [Wanted(lazy, optional=True) for lazy in _LAZY.get(name, ())]
+        trainers = [one.module for one in wanted]
         if "torch" in request.modules:
             wanted.append(Wanted(_TORCHRUN, optional=True))
         self._import(Batch(tuple(wanted), chosen=True), request)
+        self._torchruns = self._needed_by([_TORCHRUN]) - self._needed_by(trainers)
         self._unsafe = self._unsafe or self._why_useless(request)
+
+    def _needed_by(self, names: list[str]) -> set[str]:
+        return closure(names, lambda name: self._modules.get(name, Module()).needs)
 
     def _why_useless(self, request: Preload) -> str:
         lacks_torch = "torch" in request.modules and "torch" not in sys.modules
         if lacks_torch or not any(name in sys.modules for name in request.modules):
             return next(iter(self._sentences()), "no module is left to keep warm")
-        if _TORCHRUN in self.modules and torchrun.worker_handler() is None:
+        if _TORCHRUN in self._modules and torchrun.worker_handler() is None:
             return "this version of torch has no hook for forking torchrun's workers"
         return ""
 
     def _import_learnt(self, request: Preload) -> None:
-        wanted = request.learnt[self._learnt :]
+        tried = {one.module for one in self._leading}
+        wanted = tuple(one for one in request.learnt[self._learnt :] if one.module not in tried)
         self._learnt = len(request.learnt)
         named_by_user = {one.module for one in wanted if one.by_user}
         for name in self._import(Batch(wanted), request):
             if not is_standard(name) and (name == package_of(name) or name in named_by_user):
-                self.expected.add(name)
+                self._expected.add(name)
 
     def _import(self, batch: Batch, request: Preload) -> dict[str, Module]:
         """Returns the new modules."""
@@ -100,7 +112,7 @@ class Preloader:
             known = request.left_out | self._left_out.keys()
             outcome = self._try_in_fork(batch, replace(request, left_out=known))
             if not isinstance(outcome, Rejected):
-                self.modules |= outcome
+                self._modules |= outcome
                 return outcome
             if not outcome.offenders:  # the canary failed, perhaps for no fault of the batch's
                 self._unsafe = canary.why_forks_fail(request.accelerator)

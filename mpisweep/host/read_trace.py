@@ -11,12 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mpisweep.host.environment import NVML_CHECK, is_torchruns
-from mpisweep.host.libraries import is_standard, package_of
+from mpisweep.host.libraries import FRAMEWORKS, is_standard, package_of
 
 _ENVIRON_MODULES = ("os", "collections.abc", "_collections_abc")  # they implement `os.environ`
 _PASS_IT_ON = ("platform", "subprocess")  # they read the environment only for another program
-# They read torchrun's variables at import only to label their own logs and caches.
-_TRUSTED = ("torch", "deepspeed")
 
 
 @dataclass
@@ -72,7 +70,9 @@ class ReadTrace:
             self._note_listing(_caller())
             return real_list(environ)
 
-        sys.argv = _CommandLine(sys.argv, self._note_command_line)
+        if not isinstance(sys.argv, _CommandLine):
+            sys.argv = _CommandLine(sys.argv)
+        sys.argv.on_read = self._note_command_line
         environ_class.__getitem__ = look_up
         environ_class.__iter__ = list_all
         yield
@@ -91,7 +91,8 @@ class ReadTrace:
     def _note_lookup(self, variable: str, value: str | None, reader: types.FrameType) -> None:
         reads = self._reads_of(reader)
         is_copying = (id(reader), reader.f_lasti) == self._listing
-        only_labels = is_torchruns(variable) and package_of(_module_of(reader)) in _TRUSTED
+        # The frameworks read torchrun's variables at import only to label their logs and caches.
+        only_labels = is_torchruns(variable) and package_of(_module_of(reader)) in FRAMEWORKS
         if reads is not None and not is_copying and not only_labels:
             reads.values.setdefault(variable, value)
 
@@ -110,20 +111,18 @@ class ReadTrace:
 class _CommandLine(list[str]):
     """Stands for `sys.argv`."""
 
-    def __init__(self, words: list[str], on_read: Callable[[], None]) -> None:
-        super().__init__(words)
-        self._on_read = on_read
+    on_read: Callable[[], None]
 
     def __getitem__(self, index: Any) -> Any:
-        self._on_read()
+        self.on_read()
         return super().__getitem__(index)
 
     def __iter__(self) -> Iterator[str]:
-        self._on_read()
+        self.on_read()
         return super().__iter__()
 
     def __contains__(self, word: object) -> bool:
-        self._on_read()
+        self.on_read()
         return super().__contains__(word)
 
 

@@ -12,7 +12,6 @@ import sys
 from mpisweep.host import tree
 from mpisweep.host.channel import Channel, Closed
 from mpisweep.host.guardian import guard
-from mpisweep.host.import_watch import ImportWatch
 from mpisweep.host.jobs import Job, Preload, WorkerMain
 from mpisweep.host.preload import Preloader
 from mpisweep.host.worker import WarmLauncher
@@ -33,7 +32,7 @@ def _serve() -> WorkerMain:
         request: Job | Preload = rank.receive()
         while isinstance(request, Preload):
             answer = preloader.fulfil(request)
-            launcher = WarmLauncher(ImportWatch(preloader.modules, preloader.expected))
+            launcher = WarmLauncher(preloader.watch())
             rank.send(answer)
             if answer.unsafe:
                 break

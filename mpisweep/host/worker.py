@@ -161,7 +161,11 @@ def _run_as_main(call: PythonCall) -> None:
         __builtins__=builtins, __annotations__={}, __loader__=importlib.machinery.BuiltinImporter
     )
     sys.modules["__main__"] = main
-    sys.argv = [call.kind, *call.arguments]
+    first_word = call.kind
+    if call.kind == "script":
+        first_word = call.target
+    sys.argv[:] = [first_word, *call.arguments]  # for a library that has kept that list
+    sys.argv = list(sys.argv)
     try:
         if call.kind == "-m":
             # This is what `python -m` calls.
@@ -169,7 +173,6 @@ def _run_as_main(call: PythonCall) -> None:
         elif call.kind == "-c":
             exec(compile(call.target, "<string>", "exec", dont_inherit=True), vars(main))
         else:
-            sys.argv[0] = call.target
             path = os.path.join(os.getcwd(), call.target)
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)

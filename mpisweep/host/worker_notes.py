@@ -42,7 +42,7 @@ class WorkerNotes:
 
     def _save(self, report: WarmReport) -> None:
         self.report = report
-        path = os.path.join(self._folder, str(os.getpid()))
+        path = f"{self._folder or os.devnull}/{os.getpid()}"  # with no folder, the warm start fails
         with open(path, "wb") as file:
             pickle.dump(report, file)
         os.replace(path, path + _SUFFIX)

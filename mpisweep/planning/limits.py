@@ -18,6 +18,7 @@ class Limits:
     timeout: float | None = None
     # After a fatal error or `done`. Here None is 15 s, or longer for a slow trainer.
     quiet: float | None = None
+    ends_when_quiet: bool = True
     stall_adapts: bool = True  # whether `stall` grows with the longest gap seen so far
     output_ends_startup: bool = False  # otherwise it takes a sign of training
 

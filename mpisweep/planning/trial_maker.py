@@ -172,6 +172,7 @@ class TrialMaker:
         only_stall = "stall" in given and given.get("startup") is None
         return Limits(
             **given,
+            ends_when_quiet=given.get("quiet", 0) is not None,
             stall_adapts="stall" not in given,
             output_ends_startup=only_stall and not self._sweep.metrics.with_series,
         )

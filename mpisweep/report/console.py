@@ -190,7 +190,7 @@ class Console:
             facts.append(f"{span(event.wall_s)} {event.start}")
         if event.fallback_to:
             facts.append(f"trying again with {describe(event.fallback_to)}")
-        elif not event.final and status is Status.INFRA:
+        elif not event.final and status in (Status.INFRA, Status.INTERRUPTED):
             facts.append("trying again")
         elif not event.final:
             facts.append("trying again cold")

@@ -106,7 +106,13 @@ class Attempt:
     @property
     def suspects(self) -> set[str]:
         """The warm modules that may have made the attempt differ from a cold one."""
-        return {name for report in self.reaped.values() for name in report.suspects}
+        reports = self.gave_up or self.reaped.values()  # the others were cut off in mid-start
+        return {name for report in reports for name in report.suspects}
+
+    @property
+    def gave_up(self) -> list[Reaped]:
+        """The reports of the nodes whose warm workers would not go on."""
+        return [report for report in self.reaped.values() if report.unfaithful]
 
     def see(self, report: Progress | Failing | Reaped, now: float) -> None:
         if isinstance(report, Progress):

@@ -51,7 +51,8 @@ class NextAttempt:
         if self.all_cold:
             self._writer.say(f"starting cold from here on: {self._retries.cold_because}")
         if retry:
-            return replace(task, cold=retry.cold or task.role == CONFIRM, afresh=False)
+            cold = retry.cold or task.role == CONFIRM
+            return replace(task, cold=cold, afresh=_spoilt_checkpoints(attempt, verdict))
         if task.repeat or task.role == CONFIRM:  # these keep the values of the first run
             return None
         return self._fall_back(attempt, verdict, samples)
@@ -76,3 +77,9 @@ class NextAttempt:
         if changed is None or self._pool.too_large(changed):
             return None
         return Task(changed)
+
+
+def _spoilt_checkpoints(attempt: Attempt, verdict: Verdict) -> bool:
+    """Says whether a void attempt has trained. Under `fallback`, a run needs its earlier ones."""
+    has_trained = attempt.watchdog.stepped or not attempt.gave_up
+    return verdict.rule == UNFAITHFUL and has_trained and not attempt.task.trial.fallback

@@ -187,7 +187,7 @@ class Watchdog:
         if since is None:
             alarms = [one for one in self._alarms.values() if not one.outlived and not one.busy]
             since = min((alarm.since for alarm in alarms), default=None)
-        if since is None:
+        if since is None or not self._limits.ends_when_quiet:
             return
         # Steps put the end off for as long as they come, and other ordinary output for a while.
         quiet = self._limits.quiet or max(_QUIET_S, _GAP_FACTOR * self._longest_gap)

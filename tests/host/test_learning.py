@@ -4,6 +4,7 @@ Most tests put a stand-in in torch's place, which is quicker and has a driver th
 """
 
 import json
+import random
 import textwrap
 from pathlib import Path
 
@@ -158,8 +159,9 @@ def test_a_library_that_only_some_trials_import_does_not_reach_the_others(sweep,
         if N % 2 == 0:
             import {patch}
         seen["speed"] = kernels.SPEED
+        os.makedirs(os.environ["CHECKPOINTS"] + "/last")  # so it must find none of a void attempt
     """
-    said = run(sweep, code, libraries, trials=4)
+    said = run(sweep, code, libraries, trials=4, env={"CHECKPOINTS": "${checkpoint_dir}"})
     assert seen(sweep, "speed") == [2, 1, 2, 1]
     assert [attempts for _, _, attempts in starts(sweep)] == [1, 2, 1, 1]
     assert seen(sweep, "warm")[1:] == [["kernels"]] * 3
@@ -198,14 +200,44 @@ def test_the_real_torch_gets_the_settings_that_a_helper_module_makes(sweep):
     """Lightning too sets the variable for NVML, which the resident process needs for itself."""
     code = """
         import nvml_user, torch, settings
+        torch.manual_seed(0)
+        torch.set_default_dtype(torch.float16)
+        import drawer, wide
+        seen["draw"] = [torch.rand(1).item(), str(torch.get_default_dtype())]
         import torch._inductor.config
         seen["tunes"] = torch._inductor.config.max_autotune
         seen["check"] = os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK")
     """
     libraries = {"nvml_user": "os.environ.setdefault('PYTORCH_NVML_BASED_CUDA_CHECK', '1')"}
+    libraries["drawer"] = "import torch\ntorch.rand(1)"
+    libraries["wide"] = "import torch\ntorch.set_default_dtype(torch.float64)"
     own = {"settings": "os.environ['TORCHINDUCTOR_MAX_AUTOTUNE'] = '1'"}
     said = run(sweep, code, libraries, trials=2, own=own, stand_in=False)
     assert (seen(sweep, "tunes"), seen(sweep, "check")) == ([True] * 2, ["1"] * 2)
     assert starts(sweep) == [("ok", "warm", 2), ("ok", "warm", 1)]
     assert seen(sweep, "warm")[1] == ["nvml_user"]
-    assert len(said) == 1 and "sets TORCHINDUCTOR_MAX_AUTOTUNE before it imports" in said[0]
+    assert seen(sweep, "draw")[0] == seen(sweep, "draw")[1]
+    assert [line.removeprefix("not kept warm: ") for line in said] == [
+        "the trainer sets TORCHINDUCTOR_MAX_AUTOTUNE before it imports torch._inductor.config",
+        "drawer uses torch's random numbers at import",
+        "wide changes torch's settings at import",
+    ]
+
+
+def test_rich_is_kept_warm_unless_its_draw_would_come_after_the_trainers_seed(sweep):
+    code = """
+        import random
+        if N == 2:
+            random.seed(0)
+        import rich.style
+        seen["draw"] = random.random()
+    """
+    libraries = {"rich/__init__": "", "rich/style": "import random\nrandom.getrandbits(24)"}
+    said = run(sweep, code, libraries)
+    expected = random.Random(0)
+    expected.getrandbits(24)
+    assert seen(sweep, "warm") == [[], ["rich", "rich.style"], ["rich"]]
+    assert seen(sweep, "draw")[2] == expected.random()
+    assert said == [
+        "not kept warm: the trainer sets the seed of `random` before it imports rich.style"
+    ]

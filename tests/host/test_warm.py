@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -314,3 +316,35 @@ def test_without_torchs_hook_torchrun_starts_its_workers_itself(sweep):
     )
     assert "no hook" in sweep.run()
     assert (sweep.rows()[0]["status"], sweep.rows()[0]["start"]) == ("ok", "cold")
+
+
+NATIVE = """
+#include <stdio.h>
+static void __attribute__((destructor)) bye(void) { fputs("the destructor ran", stdout); }
+"""
+NATIVE_EXIT = """
+import ctypes, sys
+libc = ctypes.CDLL(None)
+libc.fopen.restype = libc.strdup.restype = ctypes.c_void_p
+libc.fputs(b"flushed", ctypes.c_void_p(libc.fopen(f"{sys.argv[1]}.txt".encode(), b"w")))
+libc.__cxa_atexit(libc.puts, ctypes.c_void_p(libc.strdup(b"the handler ran")), None)
+if sys.argv[1] == "own":
+    ctypes.CDLL("./native.so")
+print("torch.OutOfMemoryError: CUDA out of memory.", file=sys.stderr)
+sys.exit(3)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_compiled_code_has_its_last_word_although_torch_is_not_taken_apart(sweep):
+    (sweep.folder / "native.c").write_text(NATIVE)
+    build = ["cc", "-shared", "-fPIC", "-o", "native.so", "native.c"]
+    subprocess.run(build, cwd=sweep.folder, check=True, timeout=60)
+    (sweep.folder / "train.py").write_text(NATIVE_EXIT)
+    sweep.write(grid={"case": ["plain", "own"]}, command=["python", "train.py", "${case}"])
+    sweep.run(expect=1)
+    for case, row in sweep.by().items():
+        log = log_of(row)
+        assert (row["start"], sweep.lines(f"{case}.txt")) == ("warm", ["flushed"])
+        assert "the handler ran" in log and "exitcode: 3" in log
+        assert ("the destructor ran" in log) == (case == "own")

@@ -8,6 +8,7 @@ from types import BuiltinFunctionType, ModuleType
 
 import pytest
 
+from mpisweep.host import libraries
 from mpisweep.host.import_trace import Module
 from mpisweep.host.import_watch import ImportWatch
 from mpisweep.host.jobs import Job, Preload, Process, Rendezvous, Wanted, WarmReport, WarmRequest
@@ -199,3 +200,17 @@ def test_a_resident_process_says_why_it_is_unsafe(starter, tmp_path, file, code,
         return resident.answer
 
     assert why in wait_for(answered, "the imports").unsafe
+
+
+def test_a_folder_that_pip_has_filled_holds_libraries_unless_it_is_the_project(
+    tmp_path, monkeypatch
+):
+    folders = {"project": False, "project/vendored": True, "target": True}
+    for name in folders:
+        (tmp_path / name / "some-1.0.dist-info").mkdir(parents=True)
+    folders["helpers"] = False
+    monkeypatch.chdir(tmp_path / "project")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(tmp_path / name) for name in folders))
+    monkeypatch.setattr(libraries, "_targets", libraries._targets.__wrapped__)
+    found = {name: libraries.is_library_file(str(tmp_path / name / "a.py")) for name in folders}
+    assert found == folders

@@ -136,3 +136,10 @@ def test_an_error_on_a_silent_node_that_training_outlives_is_never_blamed(run):
     paused, _ = run(Script(steps(8), exits_at=18), Script(CAUGHT_OOM, exits_at=18))
     hung, _ = run(Script(steps(8)), Script(CAUGHT_OOM))
     assert (paused.status, hung.status) == ("ok", "stalled")
+
+
+@pytest.mark.parametrize(("quiet", "ends_by"), [(5, 10), (False, 110)])
+def test_quiet_can_be_turned_off(run, quiet, ends_by):
+    saves_slowly = Script(((1, "all done\n"),), exits_at=100, exit_code=0)
+    _, now = run(saves_slowly, watch={"done": ["all done"], "quiet": quiet})
+    assert ends_by - 10 <= now < ends_by

@@ -1,6 +1,10 @@
-"""A Lightning trainer that fits a line, with its stock progress bar and two stock loggers."""
+"""A Lightning trainer that fits a line, with its stock progress bar and two stock loggers.
+
+Without `--tqdm` it also prints each loss in full.
+"""
 
 import argparse
+import os
 
 import lightning
 import torch
@@ -20,7 +24,10 @@ class Line(lightning.LightningModule):
         return loss
 
     def training_step(self, batch):
-        return self.logged_loss("train_loss", batch)
+        loss = self.logged_loss("train_loss", batch)
+        if self.global_rank == 0 and not arguments.tqdm:
+            print(f"\nloss {loss.item()}")
+        return loss
 
     def validation_step(self, batch):
         self.logged_loss("val_loss", batch)
@@ -40,6 +47,7 @@ data = DataLoader(TensorDataset(inputs, inputs.sum(1, keepdim=True)), batch_size
 trainer = lightning.Trainer(
     max_epochs=3,
     accelerator="cpu",
+    devices=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
     log_every_n_steps=1,
     enable_checkpointing=False,
     logger=[
