@@ -139,18 +139,24 @@ def measure(folder, quick):
     few, turns = (200, 1) if quick else (10_000, 3)
     small, large = Filled(folder, few), Filled(folder, 10 * few)
     gc.freeze()  # or the search at one size would walk the plan of the other
+    tenth, bare = f"{few:,}", "`json.loads` of each line of its journal"
     works = {
-        "Resume": (large.resume_s, [small.resume_s, lambda: bare_reading_s(large.unfinished)]),
-        "`results`": (large.results_s, [small.results_s, lambda: bare_reading_s(large.sweep.out)]),
-        "`results --format jsonl`": (large.jsonl_s, [small.jsonl_s]),
-        "Pruning": (large.pruning_s, [lambda: fmean(small.pruning_s() for _ in range(5))]),
+        "Resume": (
+            large.resume_s,
+            {tenth: small.resume_s, bare: lambda: bare_reading_s(large.unfinished)},
+        ),
+        "`results`": (
+            large.results_s,
+            {tenth: small.results_s, bare: lambda: bare_reading_s(large.sweep.out)},
+        ),
+        "`results --format jsonl`": (large.jsonl_s, {tenth: small.jsonl_s}),
+        "Pruning": (large.pruning_s, {tenth: lambda: fmean(small.pruning_s() for _ in range(10))}),
     }
-    targets = {f"{few:,}": 12, "`json.loads` of each line of its journal": 3}
     for name, (measured, references) in works.items():
         work = f"{name} at {large.trials:,} trials (CPU)"
-        pairs = beside(measured, references, turns)
-        for (seconds, reference), (other, most) in zip(pairs, targets.items(), strict=False):
-            yield Figure(work, seconds, "s", other, reference, at_most=most)
+        pairs = beside(measured, references.values(), turns)
+        for other, (seconds, reference) in zip(references, pairs, strict=True):
+            yield Figure(work, seconds, "s", other, reference, at_most={tenth: 12, bare: 3}[other])
     yield Figure(
         "The highest peak of memory among those commands", large.peak_mb, "MB", at_most=1000
     )
