@@ -130,6 +130,7 @@ class Record:
     ended: Ended | None = field(init=False)
     outcome: Status = field(init=False)  # the status by the attempts alone, whatever was ruled
     status: Status = field(init=False)
+    confirmed: bool = field(init=False)
     good_runs: Sequence[Run] = field(init=False)
     metrics: Measures = field(init=False)  # their mean; without any, what its last attempt gave
 
@@ -148,6 +149,7 @@ class Record:
             self.status = self.ruling.status
             self.good_runs = ()
             self.metrics = self.relative
+        self.confirmed = bool(self.checks and self._deciding_checks) and self.status is _OK
 
     def _sum_up(self, runs: list[Run]) -> None:
         plan = self.plan
@@ -164,17 +166,11 @@ class Record:
         outcome = run.outcome(plan)
         if outcome is _OK:
             self.good_runs = runs  # since the run that speaks for them is the worst
-            if self._lacks_repeats():
-                outcome = Status.PENDING
+            if plan.repeats > 1 and not self.runs.keys() >= set(range(plan.repeats)):
+                outcome = _PENDING
         self.run, self.launched, self.ended = run, run.launched, run.ended
         self.outcome = self.status = outcome
         self.metrics = measured
-
-    def _lacks_repeats(self) -> bool:
-        for repeat in range(self.plan.repeats):  # noqa: SIM110 (`any` takes thrice as long)
-            if repeat not in self.runs:
-                return True
-        return False
 
     @property
     def outdated(self) -> bool:
@@ -210,7 +206,7 @@ class Record:
     @property
     def _elsewhere(self) -> list[Run]:
         """Gives the good runs that can't be averaged with the first, for their other hardware."""
-        if len(self.runs) + len(self.checks) < 2:
+        if self.attempts < 2:
             return []
         runs = self._deciding
         others = [run for run in runs if run.launched.hardware != runs[0].launched.hardware]
@@ -222,10 +218,6 @@ class Record:
         if not self.checks:
             return self
         return replace(self, nomination=None, checks={})
-
-    @property
-    def confirmed(self) -> bool:
-        return bool(self.checks and self._deciding_checks) and self.status is Status.OK
 
     @property
     def awaits_confirming(self) -> bool:

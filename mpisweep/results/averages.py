@@ -22,6 +22,7 @@ class Averaged(Record):
         super().update()
         self.good_runs = [run for member in self.good for run in member.good_runs]
         self.metrics = means(self.measurements)
+        self.confirmed = self.complete and all(member.confirmed for member in self.members)
 
     @property
     def good(self) -> list[Record]:
@@ -56,10 +57,6 @@ class Averaged(Record):
             return self
         members = [member.searched for member in self.members]
         return replace(self, nomination=None, checks={}, members=members)
-
-    @property
-    def confirmed(self) -> bool:
-        return self.complete and all(member.confirmed for member in self.members)
 
     @property
     def reason(self) -> str:
