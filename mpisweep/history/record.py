@@ -166,7 +166,7 @@ class Record:
         outcome = run.outcome(plan)
         if outcome is _OK:
             self.good_runs = runs  # since the run that speaks for them is the worst
-            if plan.repeats > 1 and not self.runs.keys() >= set(range(plan.repeats)):
+            if plan.repeats > 1 and any(at not in self.runs for at in range(plan.repeats)):
                 outcome = _PENDING
         self.run, self.launched, self.ended = run, run.launched, run.ended
         self.outcome = self.status = outcome

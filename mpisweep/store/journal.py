@@ -6,6 +6,7 @@ of the lease cuts it off.
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,20 +21,32 @@ from mpisweep.store import journal_format
 from mpisweep.store.journal_format import HEADER_EVENT, HEADER_START, decode_event
 
 _BUFFER_BYTES = 1 << 18
+# What a line raises that is JSON, but not an event that fits its history.
+_NONSENSE = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def read_history(path: Path) -> tuple[History, int]:
     """Gives the history, and the length of the whole lines. A missing journal is an empty one."""
     history = History()
     reader = _Reader(path)
-    for event in reader.events():
-        try:
+    try:
+        for event in reader.events():
             history.take(event)
-        except (LookupError, TypeError):
-            raise _damaged(path, reader.line) from None
-    history.update_records()
+        history.update_records()
+    except _NONSENSE:
+        raise _damaged(path, _first_nonsense(path)) from None
     history.unknown_events = reader.unknown
     return history, reader.whole
+
+
+def _first_nonsense(path: Path) -> int:
+    """Replays a damaged journal the slow way, which finds the line that is to blame."""
+    history = History()
+    reader = _Reader(path)
+    with contextlib.suppress(*_NONSENSE):
+        for event in reader.events():
+            history.apply(event)
+    return reader.line
 
 
 def read_events(path: Path) -> Iterator[Event]:
@@ -77,7 +90,7 @@ class _Reader:
                 raise _foreign(self._path)
             try:
                 event = decode_event(record, written_in)
-            except (LookupError, TypeError, ValueError, AttributeError):
+            except _NONSENSE:
                 raise _damaged(self._path, self.line) from None
             if event is None:
                 self.unknown.add(record["event"])

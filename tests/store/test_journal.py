@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from mpisweep.base.errors import InputError
+from mpisweep.base.status import Status
 from mpisweep.cli.main import main
-from mpisweep.history.events import Launched, RunBegan, RunEnded, TrialDefined
+from mpisweep.history.events import Ended, Launched, Planned, RunBegan, RunEnded, TrialDefined
 from mpisweep.store import journal_format
 from mpisweep.store.journal import read_events, read_history
 from mpisweep.store.journal_writer import Journal
@@ -132,4 +133,13 @@ def test_a_damaged_launch_is_named_by_its_line(path, damage):
     )
     append(path, [TrialDefined("a", "a", {}, {}, 1, 1), launched, *EVENTS])
     with pytest.raises(InputError, match=r"line 3.*damaged"):
+        read_history(path)
+
+
+def test_a_damaged_verdict_is_named_by_its_line(path):
+    planned = Planned("sweep", ["a"], {}, ["t"], objective="t")
+    launched = Launched("a", 1, "", [], "", [1, 1])
+    ended = Ended("a", 1, Status.OK, "", "exit-0", metrics=5)
+    append(path, [TrialDefined("a", "a", {}, {}, 1, 1), planned, launched, ended, *EVENTS])
+    with pytest.raises(InputError, match=r"line 5.*damaged"):
         read_history(path)
