@@ -15,7 +15,7 @@ from mpisweep.host.leftovers import Leftovers, standing_locks
 _PAUSE_SHARE = 0.1
 _SHORTEST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 5.0
-_PAUSE_PER_CPU_S = 200  # keeps looking under 0.5% of a core
+_PAUSE_PER_CPU_S = 500  # keeps looking under 0.2% of a core
 _TRACKER_S = 2.0  # for Python's resource tracker to start, if it hasn't yet, and to finish
 
 

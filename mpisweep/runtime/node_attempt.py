@@ -23,7 +23,7 @@ from mpisweep.runtime.sources import follow_files, sample_reader, series_in_tria
 from mpisweep.scheduler.log_scanner import LogScanner
 from mpisweep.scheduler.messages import End, Failing, Launch, Progress, Reaped
 
-_READ_EVERY_S = 0.1
+_READ_EVERY_S = 0.2  # a read costs about 1 ms of a core, however few its lines
 _READ_FOR_S = 0.05  # at a stretch, so that a flood of output never keeps the rank from collectives
 _MAX_SAMPLES_SENT = 4_000_000  # by all nodes of a trial; rank 0 reads longer series from the logs
 _SIGNAL_LAG_S = 1.0  # a scheduler's SIGTERM may reach a trainer so much sooner than mpisweep
