@@ -59,7 +59,7 @@ class BatchImporter:
 
     def run(self) -> dict[str, Module] | Rejected:
         """Returns the new modules if all is well."""
-        gc.disable()  # an import makes little garbage, and one collection at its end will do
+        gc.disable()  # imports make little garbage, and looking for it would take a fifth longer
         with self._trace.installed():
             for wanted in self._batch.wanted:
                 self._import(wanted)
@@ -184,7 +184,6 @@ def _freeze_objects() -> None:
         pending = finalizer.peek()  # its object, function and arguments
         if pending and pending[1].__module__ == "torch.library":
             finalizer.atexit = False  # it only takes operators out of the process's own dispatcher
-    gc.collect()
     kept: list[object] = [one for one in gc.get_objects() if type(one) is types.FunctionType]
     kept.append(kept)  # a frozen cycle lasts for ever, and so nobody takes these functions apart
     gc.freeze()

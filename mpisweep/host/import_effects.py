@@ -35,16 +35,17 @@ class Effects:
         self._output = output
         self._chosen = chosen
         self._printed = 0
-        self._env = dict(os.environ)
+        self._env = _raw_env()
         self._states = self._shared_states()
         self._owners: dict[tuple[object, str], str] = dict.fromkeys(self._resources(), "")
         self._blamed: dict[str, str] = {}
 
     def settle(self, name: str, module: Module) -> None:
         """Puts all that has changed since the last call down to the module."""
-        env = dict(os.environ)
-        module.env_changes |= changes(self._env, env)
-        self._env = env
+        env = _raw_env()
+        if env != self._env:
+            module.env_changes |= changes(_decoded(self._env), _decoded(env))
+            self._env = env
         sys.stdout.flush()
         sys.stderr.flush()
         printed = os.pread(self._output.fileno(), _MAX_PRINTED, self._printed)
@@ -108,6 +109,15 @@ class Effects:
         if is_shared and not read_only and not self._chosen:
             return (descriptor, target), _OPEN_FILE
         return (descriptor, target), _NATIVE
+
+
+def _raw_env() -> dict[bytes, bytes]:
+    """Copies the variables without passing the hooks that note each lookup."""
+    return dict(os.environ._data)  # type: ignore[attr-defined]
+
+
+def _decoded(env: dict[bytes, bytes]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in env.items()}
 
 
 def _torch_settings(torch: Any) -> tuple[object, ...]:

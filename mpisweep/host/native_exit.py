@@ -18,6 +18,7 @@ import os
 from mpisweep.hardware.cpus import read_setting
 from mpisweep.host.libraries import is_library_file
 
+_NAME_SERVICE = "/libnss_"  # the C library loads these by itself, to look up a host
 _trusted: set[str] = set()
 
 
@@ -46,4 +47,4 @@ def _foreign_code() -> set[str]:
     """Lists the files of compiled code in this process that belong to no installed package."""
     mappings = (line.split(maxsplit=5) for line in read_setting("/proc/self/maps").splitlines())
     files = {fields[5] for fields in mappings if len(fields) == 6 and "x" in fields[1]}
-    return {file for file in files if not is_library_file(file)}
+    return {file for file in files if not is_library_file(file) and _NAME_SERVICE not in file}
