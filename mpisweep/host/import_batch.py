@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import tempfile
 import types
@@ -55,6 +56,7 @@ class BatchImporter:
         self._spoilt = False  # once a canary has failed, so would all later ones
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         redirect_output(self._output.fileno())
+        os.environ["MPI4PY_RC_INITIALIZE"] = "0"  # outside its launcher, MPI may hang as it starts
         self._effects = Effects(self._output, batch.chosen)
 
     def run(self) -> dict[str, Module] | Rejected:
@@ -92,7 +94,7 @@ class BatchImporter:
             if not is_absent:
                 failure = f"{type(error).__name__}: {canary.one_line(error)}"
                 self._offenders.setdefault(wanted.module, f"fails to import ({failure})")
-        if wanted.module == "torch" and wanted is self._batch.wanted[0] and self._batch.chosen:
+        if self._batch.chosen and wanted.module == self._batch.wanted[0].module == "torch":
             shorten_exit()
         for name in list(self._trace.modules)[len(self._brought_by) :]:
             self._brought_by[name] = wanted
@@ -127,7 +129,7 @@ class BatchImporter:
                 return f"reads {variable} at import, and that differs between trials"
         for variable, value in self._brought_by[name].changed:
             if reads.would_see(variable, value):
-                return f"reads {variable} at import, which the trainer sets"
+                return f"would miss {variable}, which the trainer sets before importing it"
         return ""
 
     def _why_unwelcome(self, name: str) -> str:

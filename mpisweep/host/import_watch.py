@@ -20,8 +20,8 @@ from mpisweep.host.import_trace import Module, closure
 from mpisweep.host.libraries import BOOTSTRAP, is_standard, named_modules
 from mpisweep.host.worker_notes import WorkerNotes
 
-# Lightning and scikit-learn set these before they import torch, whose import they don't affect.
-_HARMLESS = (NVML_CHECK, "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
+# These are often set before an import, and their names suggest that they affect it. They don't.
+_HARMLESS = (NVML_CHECK, "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "TOKENIZERS_PARALLELISM")
 
 
 class ImportWatch:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import glob
 import os
 import pickle
+import threading
 import time
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -43,9 +44,10 @@ class WorkerNotes:
     def _save(self, report: WarmReport) -> None:
         self.report = report
         path = f"{self._folder or os.devnull}/{os.getpid()}"  # with no folder, the warm start fails
-        with open(path, "wb") as file:
+        draft = f"{path}.{threading.get_ident()}"
+        with open(draft, "wb") as file:
             pickle.dump(report, file)
-        os.replace(path, path + _SUFFIX)
+        os.replace(draft, path + _SUFFIX)
 
 
 def read_report(folder: str) -> WarmReport:

@@ -120,9 +120,10 @@ UNSAFE = {
     "writer": ("LOG = open('log.txt', 'a')", "keeps a file or a socket open"),
     "parser": ("import sys\nVERBOSE = '-v' in sys.argv", "reads the command line"),
     "plugins": ("import mine", "is your own code"),
+    "ranks": ("from mpi4py import MPI", "starts MPI"),
     "per_trial": ("NAME = os.environ['RUN_NAME']", "reads RUN_NAME at import, and that differs"),
-    "configured": ("HOME = os.getenv('CACHE')", "reads CACHE at import, which the trainer sets"),
-    "scanner": ("ALL = dict(os.environ)", "reads SCANNER_MODE at import, which the trainer sets"),
+    "configured": ("HOME = os.getenv('CACHE')", "would miss CACHE, which the trainer sets"),
+    "scanner": ("ALL = dict(os.environ)", "would miss SCANNER_MODE, which the trainer sets"),
 }
 
 
@@ -139,7 +140,8 @@ def test_each_library_that_cannot_be_kept_warm_is_named_and_the_others_are_kept(
     assert seen(sweep, "warm")[1:] == [["first", "last"]] * 2
     assert len(said) == len(UNSAFE)
     for name, (_, deed) in UNSAFE.items():
-        told = f"not kept warm: {name.replace('plugins', 'mine')} {deed}"
+        culprit = {"plugins": "mine", "ranks": "mpi4py.MPI"}.get(name, name)
+        told = f"not kept warm: {culprit} {deed}"
         assert any(line.startswith(told) for line in said), said
 
 
