@@ -6,13 +6,11 @@ import gc
 import os
 import sys
 import tempfile
-import types
-import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from mpisweep.host import canary
+from mpisweep.host import canary, frozen
 from mpisweep.host.environment import is_torchruns
 from mpisweep.host.import_effects import Effects
 from mpisweep.host.import_trace import ImportTrace, Module, closure
@@ -79,10 +77,11 @@ class BatchImporter:
         return modules
 
     def _freeze(self) -> None:
-        """What a frozen module holds may never be finalized, so the user's own are never frozen."""
+        """It is done once: at the end, or before the first of the user's own modules."""
         if not self._frozen:
             self._frozen = True
-            _freeze_objects()
+            gc.enable()
+            frozen.freeze()
             trust_loaded_code()
 
     def _import(self, wanted: Wanted) -> None:
@@ -177,15 +176,3 @@ def _is_loaded(name: str) -> bool:
 def _is_users_own(name: str) -> bool:
     spec = getattr(sys.modules[name], "__dict__", {}).get("__spec__")
     return spec is not None and spec.has_location and not is_library_file(spec.origin)
-
-
-def _freeze_objects() -> None:
-    """Spares each worker's shutdown from walking, and so copying, all that is imported so far."""
-    gc.enable()
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        pending = finalizer.peek()  # its object, function and arguments
-        if pending and pending[1].__module__ == "torch.library":
-            finalizer.atexit = False  # it only takes operators out of the process's own dispatcher
-    kept: list[object] = [one for one in gc.get_objects() if type(one) is types.FunctionType]
-    kept.append(kept)  # a frozen cycle lasts for ever, and so nobody takes these functions apart
-    gc.freeze()

@@ -125,14 +125,10 @@ class JobProcesses:
         """Finds the processes, other than torchrun, that could answer a SIGTERM with status 0."""
         if self.guardian is None:
             return set()
-        try:
-            guardian = psutil.Process(self.guardian)
-            processes = set(guardian.children(recursive=True))
-            if self._job.launcher.uses_torchrun:
-                processes -= set(guardian.children())
-        except psutil.Error:
-            return set()
-        return {process.pid for process in processes if _catches(process.pid, signal.SIGTERM)}
+        pids = tree.descendant_ids(self.guardian)
+        if self._job.launcher.uses_torchrun:
+            del pids[:1]  # the guardian's first child
+        return {pid for pid in pids if _catches(pid, signal.SIGTERM)}
 
     def _move(self, event: Event) -> None:
         """Follows the table. This is the only place where the state changes."""

@@ -25,6 +25,7 @@ from typing import Any, NoReturn
 from mpisweep.hardware import cpus
 from mpisweep.host import direct, torchrun
 from mpisweep.host.channel import Channel, Closed
+from mpisweep.host.frozen import spare_modules
 from mpisweep.host.import_log import ImportLog
 from mpisweep.host.import_watch import ImportWatch
 from mpisweep.host.jobs import Job, Process, PythonCall, WorkerMain
@@ -86,7 +87,8 @@ class WarmLauncher:
         importlib.invalidate_caches()
         sys.orig_argv = process.command
         notes = WorkerNotes(job.scratch)
-        atexit.register(let_threads_settle)  # before the trainer's own, so it runs after them
+        atexit.register(spare_modules)
+        atexit.register(let_threads_settle)  # before the trainer's own, so they run after those
         SigtermWatch(notes).install()
         self._watch.install(notes)
         if job.learns:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mpisweep.host.preload import _noting_reads
+from mpisweep.host.read_trace import Reads, ReadTrace
 from support.simulation import TIMED
 from support.sweeps import ROOT
 
@@ -36,11 +36,13 @@ def test_only_rank_0_imports_anything_heavy(sweep):
 @pytest.mark.processes
 def test_a_copy_for_a_subprocess_does_not_tie_a_resident_process_to_every_variable(monkeypatch):
     monkeypatch.setenv("AN_AXIS", "1")
-    with _noting_reads() as readers:
+    monkeypatch.setattr(sys, "argv", sys.argv)  # to have it put back
+    reads = Reads()
+    with ReadTrace(lambda: reads).installed():
+        dict(os.environ)
         platform.architecture()
         os.environ.get("A_SETTING")
-    names = {name for name, _ in readers}
-    assert "A_SETTING" in names and "AN_AXIS" not in names
+    assert "A_SETTING" in reads.values and "AN_AXIS" not in reads.values
 
 
 def test_a_faster_shutdown_loses_no_file_that_a_preloaded_module_holds_open(sweep):

@@ -243,3 +243,20 @@ def test_rich_is_kept_warm_unless_its_draw_would_come_after_the_trainers_seed(sw
     assert said == [
         "not kept warm: the trainer sets the seed of `random` before it imports rich.style"
     ]
+
+
+def test_a_file_that_a_learnt_library_holds_open_is_flushed_and_the_trainers_objects_go(sweep):
+    code = """
+        import notes
+        class Last:
+            def __del__(self, path=f"gone{N}", create=os.mkdir):
+                create(path)
+        last = Last()
+        if N == 1:
+            notes.LOG = open("left-open.txt", "w")
+            notes.LOG.write("kept")
+    """
+    run(sweep, code, {"notes": ""})
+    assert seen(sweep, "warm")[1:] == [["notes"]] * 2
+    assert sweep.lines("left-open.txt") == ["kept"]
+    assert len(list(sweep.folder.glob("gone?"))) == 3
