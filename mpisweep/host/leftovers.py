@@ -36,12 +36,12 @@ class Leftovers:
     def __init__(self, notes: str) -> None:
         """`notes` begins the paths of the files that record it. Call this before the job starts."""
         self._notes = notes
-        self._earlier = _segments()
+        self._earlier = _shared_memory()
         self._owned: dict[str, Stamps] = {_LOCKS: {}, _SEGMENTS: {}}
 
     def new_segments(self) -> Stamps:
         """Lists this user's shared memory that has appeared since the attempt began."""
-        return dict(_segments().items() - self._earlier.items())
+        return _segments(name for name, _ in _shared_memory() - self._earlier)
 
     def look(self, pids: Iterable[int]) -> None:
         """Notes what these processes of the attempt hold now."""
@@ -145,10 +145,18 @@ def _unlink(path: str) -> None:
         os.unlink(path)
 
 
-def _segments() -> Stamps:
-    """Lists this user's named shared memory and semaphores."""
+def _shared_memory() -> set[tuple[str, int]]:
+    """Lists names and inodes. That takes no look at each file, of which there may be hundreds."""
+    with contextlib.suppress(OSError), os.scandir(SHARED_MEMORY) as entries:
+        return {(entry.name, entry.inode()) for entry in entries if not entry.name.startswith(".")}
+    return set()
+
+
+def _segments(names: Iterable[str]) -> Stamps:
+    """Picks this user's named shared memory and semaphores."""
     segments = {}
-    for path in glob.glob(f"{SHARED_MEMORY}/*"):
+    for name in names:
+        path = f"{SHARED_MEMORY}/{name}"
         with contextlib.suppress(OSError):
             found = os.lstat(path)
             if stat.S_ISREG(found.st_mode) and found.st_uid == os.getuid():

@@ -93,10 +93,10 @@ class JobProcesses:
         """Takes every step that is possible now."""
         if self.state is State.WAITING and self._ready_to_start():
             self._request_guardian()
+        self._hear_guardian()
         awaits_guardian = self.state in (State.REQUESTED, State.CANCELLED)
         if awaits_guardian and time.monotonic() > self._requested_at + _START_S:
             self._starter.discard(self._resident)  # which closes our channel
-        self._hear_guardian()
         if self.state in (State.CANCELLED, State.ENDING) and self._overdue():
             self._move(Event.OVERDUE)
         if self.state is State.LOST:

@@ -211,7 +211,7 @@ class _Rank:
             if self._leader:
                 self._leader.tick()
             news = self._poll(node)
-            if not world.anyone(news, idle=not news):
+            if not world.anyone(news, idle=not news and not node.expecting):
                 node.wait()
                 continue
             self._poll(node)
@@ -219,6 +219,7 @@ class _Rank:
             for order in orders:
                 node.obey(order)
             if has_chores:
+                self._poll(node)  # which starts the new trials first
                 self._long_task(self._do_chores, wants_to_cancel=lambda: False)
             if orders and isinstance(orders[-1], Finish):
                 return orders[-1].exit_status

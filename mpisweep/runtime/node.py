@@ -72,13 +72,18 @@ class Node:
             self._stopping = True
             self._reports.append(Stop(self._index, reason))
 
+    @property
+    def expecting(self) -> bool:
+        """Whether it has nothing to do, and a launch is probably near."""
+        return not self._attempts and time.monotonic() < self._expecting_until
+
     def wait(self) -> None:
         """Sleeps for a tick, or until one of its processes has something to say."""
         attempts = self._attempts.values()
         if any(attempt.behind for attempt in attempts):
             return
         tick_s = _TICK_S
-        if not attempts and time.monotonic() < self._expecting_until:
+        if self.expecting:
             tick_s = _SHORT_TICK_S
         channels = []
         for attempt in attempts:

@@ -288,5 +288,7 @@ def _word(text: str, repeat: Repeat, secrets: Secrets) -> str:
 
 def _with_paths(text: str, repeat: Repeat) -> str:
     """Quotes text, with the script's own folders in place of the attempt's."""
-    pieces = re.split(f"({'|'.join(map(re.escape, repeat.paths))})", text)
+    pieces = [text]
+    if named := [path for path in repeat.paths if path in text]:
+        pieces = re.split(f"({'|'.join(map(re.escape, named))})", text)
     return "".join(repeat.paths.get(piece) or shlex.quote(piece) for piece in pieces if piece)
