@@ -38,8 +38,10 @@ _NOT_LETTERS = re.compile(r"[^a-z]+")
 _Position = tuple[object, ...]
 
 
-def _may_move(lowered: str) -> bool:
-    return _names_a_position(lowered.encode(errors="replace").translate(_ZEROS))
+def _may_move(texts: list[str]) -> list[bool]:
+    """Tells of each line whether it could hold a position. All at once is much quicker."""
+    with_zeros = "\n".join(texts).lower().encode(errors="replace").translate(_ZEROS)
+    return list(map(_names_a_position, with_zeros.split(b"\n")))
 
 
 @lru_cache(maxsize=256)  # lines that differ only in their digits come again and again
@@ -72,13 +74,15 @@ class Pulse:
         enough = self.steps + ENOUGH_STEPS
         output = self.output
         moved = []
-        for line in reversed(text.rsplit("\n", _LAST_LINES)[-_LAST_LINES:]):
+        last_lines = text.rsplit("\n", _LAST_LINES)[-_LAST_LINES:]
+        latest_first = [line[:_WIDTH] for line in reversed(last_lines)]
+        for line, may_move in zip(latest_first, _may_move(latest_first), strict=True):
+            if not may_move and self.output != output:
+                continue
+            if self._read(line, line.lower()):
+                moved.append(line.lower())
             if self.steps >= enough:
                 break
-            lowered = line[:_WIDTH].lower()
-            may_matter = self.output == output or _may_move(lowered)
-            if may_matter and self._read(line[:_WIDTH], lowered):
-                moved.append(lowered)
         for lowered in reversed(moved):
             self._note_step_number(lowered)
 
