@@ -31,6 +31,7 @@ PRUNE = {
         }
     ],
 }
+MORE_TURNS = {"Pruning": 5}  # it is short, and its target is close
 
 
 def keys(trials):
@@ -154,7 +155,7 @@ def measure(folder, quick):
     }
     for name, (measured, references) in works.items():
         work = f"{name} at {large.trials:,} trials (CPU)"
-        pairs = beside(measured, references.values(), turns)
+        pairs = beside(measured, references.values(), turns * MORE_TURNS.get(name, 1))
         for other, (seconds, reference) in zip(references, pairs, strict=True):
             yield Figure(work, seconds, "s", other, reference, at_most={tenth: 12, bare: 3}[other])
     yield Figure(

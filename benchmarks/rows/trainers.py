@@ -34,14 +34,20 @@ CASES = {
 
 
 def looped(folder, words, pattern, rates):
-    """The time of a shell loop over these learning rates, and each trial's losses."""
+    """The time of a shell loop over these learning rates, and each trial's losses.
+
+    A trial that fails is shown, and the loop goes on. Its losses tell whether it had trained.
+    """
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={WORKERS}"]
     launcher.append(f"--master-port={Ports(1).first[0]}")
     exports = " ".join(f"{name}={value}" for name, value in ENV.items())
     command = shlex.join([*launcher, *words]).replace("${lr}", "'$lr'")
-    script = f'for lr; do {exports} {command} > "$lr.log" 2>&1; done'
-    seconds = timed(["sh", "-ec", script, "sh", *map(str, rates)], folder)
+    script = f'for lr; do {exports} {command} > "$lr.log" 2>&1 || touch "$lr.failed"; done'
+    seconds = timed(["sh", "-c", script, "sh", *map(str, rates)], folder)
     texts = [(folder / f"{rate}.log").read_text() for rate in rates]
+    for rate, text in zip(rates, texts, strict=True):
+        if (folder / f"{rate}.failed").exists():
+            print(f"A trial of the shell loop failed:\n{text[-5000:]}", file=sys.stderr)
     found = [re.findall(pattern, text, re.MULTILINE) for text in texts]
     assert all(found), texts
     return seconds, [list(map(float, losses)) for losses in found]
